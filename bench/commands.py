@@ -4,17 +4,33 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+HERE = Path(__file__).resolve().parent
 TIMEOUT_SECONDS = 3600
 
 Command = list[str | Path]
 
+DROP_CACHES: Command = ["sh", "-c", "sync && echo 3 >/proc/sys/vm/drop_caches"]
+
 
 class BenchError(Exception):
     """A contestant's turn failed. The others can go on."""
+
+
+def say(message: str) -> None:
+    print(f"{Path(sys.argv[0]).name}: {message}", file=sys.stderr, flush=True)
+
+
+def build(name: str) -> Path:
+    """Builds one of this folder's programs. A failure shows again when the program is run."""
+    options = ["--noshow_progress", "--ui_event_filters=-info"]
+    command = ["./run", "bazel", "build", *options, f"//bench:{name}"]
+    subprocess.run(command, cwd=HERE.parent, stdout=sys.stderr)
+    return HERE.parent / "bazel-bin/bench" / name
 
 
 def shell_line(*commands: Command) -> str:

@@ -1,25 +1,32 @@
 """What is measured. A contestant's turn starts in an empty directory and shares nothing."""
 
 import json
+import os
 import runpy
+import shutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from commands import BenchError, Command, run, shell_line
+from commands import DROP_CACHES, HERE, BenchError, Command, run, shell_line
+from trees import make_tree
 
-HERE = Path(__file__).resolve().parent
 FSBENCH = runpy.run_path(str(HERE / "fsbench"))
 
 UNITS: dict[str, str] = {name: unit for name, (unit, _, _) in FSBENCH["WORKLOADS"].items()}
+SMALL: int = FSBENCH["SMALL"].size
+TINY: int = FSBENCH["TINY"].size
 LIMITS = ("disk", "fabric")
 PEERS = ("moosefs", "glusterfs", "seaweedfs", "cephfs")
-NAMES = (*LIMITS, "sdk", "millrace", *PEERS)
+NAMES = (*LIMITS, "sdk", "loader", "millrace", *PEERS)
 
 WRITE, READ = "seq_write", "seq_read_cold"
 SMALL_WRITE, SMALL_READ = "small_write", "small_read_shuffled_cold"
+TINY_WRITE, TINY_READ = "tiny_write", "tiny_read_shuffled_cold"
+RANDOM_READ, SNAPSHOT_READ = "rand_read_4k_cold", "snapshot_read_shuffled_cold"
 
 STOP_SECONDS = 180
 
@@ -30,6 +37,8 @@ class Settings:
     seconds: float
     copies: int
     warm: bool
+    mebibytes: int = 2048  # For the disk, the SDK and the loader.
+    targets: int = 3
 
 
 @dataclass(frozen=True)
@@ -71,22 +80,27 @@ class Contestant(ABC):
 
 
 class Disk(Contestant):
+    def fio(self, pattern: str, block: str, size: int) -> tuple[Any, float]:
+        report, cpu = run_for_json(
+            "fio",
+            "--output-format=json",
+            "--name=disk",
+            f"--directory={self.directory}",
+            *(f"--rw={pattern}", f"--bs={block}", f"--size={size}"),
+            f"--runtime={round(self.settings.seconds * 1000)}ms",
+            *("--ioengine=libaio", "--direct=1", "--iodepth=32", "--end_fsync=1"),
+        )
+        return report["jobs"][0][pattern.removeprefix("rand")], cpu
+
     def measure(self) -> Iterator[Sample]:
-        size = 2 << 30
-        for workload, direction in ((WRITE, "write"), (READ, "read")):
-            report, cpu = run_for_json(
-                "fio",
-                "--output-format=json",
-                "--name=disk",
-                f"--directory={self.directory}",
-                f"--rw={direction}",
-                f"--size={size}",
-                f"--runtime={round(self.settings.seconds * 1000)}ms",
-                *("--ioengine=libaio", "--direct=1", "--bs=1M", "--iodepth=32", "--end_fsync=1"),
-            )
-            job = report["jobs"][0][direction]
-            size = job["io_bytes"]  # Reading blocks that were never written would touch no disk.
-            yield Sample(workload, job["bw_bytes"] / 1e6, cpu / (size / 1e9))
+        job, cpu = self.fio("write", "1M", self.settings.mebibytes << 20)
+        size = job["io_bytes"]  # Reading blocks that were never written would touch no disk.
+        yield Sample(WRITE, job["bw_bytes"] / 1e6, cpu / (size / 1e9))
+        job, cpu = self.fio("read", "1M", size)
+        yield Sample(READ, job["bw_bytes"] / 1e6, cpu / (job["io_bytes"] / 1e9))
+        if {RANDOM_READ, TINY_READ} & set(self.settings.workloads):
+            job, cpu = self.fio("randread", "4k", size)
+            yield Sample(RANDOM_READ, job["iops"], 1000 * cpu / job["total_ios"])
 
 
 class Fabric(Contestant):
@@ -105,7 +119,8 @@ class FileSystem(Contestant):
     def mountpoint(self) -> Path:
         return self.directory / "mnt"
 
-    def fsbench(self, restart: str) -> Iterator[Sample]:
+    def fsbench(self, restart: str, *options: str) -> Iterator[Sample]:
+        cold = [f"--cold={restart}", f"--drop={shell_line(DROP_CACHES)}"]
         output = run(
             HERE / "fsbench",
             self.mountpoint,
@@ -113,7 +128,8 @@ class FileSystem(Contestant):
             "--keep",  # The whole cluster is about to go, which is quicker.
             f"--seconds={self.settings.seconds}",
             f"--only={','.join(self.settings.workloads)}",
-            *([] if self.settings.warm else [f"--cold={restart}"]),
+            *([] if self.settings.warm else cold),
+            *options,
         )
         for result in json.loads(output):
             yield Sample(result["workload"], result["rate"], result["cpu"])
@@ -145,17 +161,27 @@ class Peer(FileSystem):
 
 
 class Millrace(FileSystem):
+    def __init__(self, directory: Path, settings: Settings) -> None:
+        super().__init__(directory, settings)
+        self.manifests = directory / "manifests"
+        os.environ["MILLRACE_MANIFEST_CACHE"] = str(self.manifests)
+        os.environ["MILLRACE_CLUSTER"] = str(self.cluster)
+
     @property
     def cluster(self) -> Path:
         return self.directory / "cluster"
 
     def up(self) -> Command:
-        copies = str(self.settings.copies)
-        return ["millrace", "up", self.cluster, "--targets", "3", "--copies", copies]
+        targets, copies = str(self.settings.targets), str(self.settings.copies)
+        return ["millrace", "up", self.cluster, "--targets", targets, "--copies", copies]
 
     def cold_restart(self) -> list[Command]:
-        drop_caches: Command = ["sh", "-c", "sync && echo 3 >/proc/sys/vm/drop_caches"]
-        return [["millrace", "down", self.cluster], drop_caches, self.up()]
+        down: Command = ["millrace", "down", self.cluster]
+        return [down, ["rm", "-rf", self.manifests], DROP_CACHES, self.up()]
+
+    def restart(self) -> None:
+        for command in [] if self.settings.warm else self.cold_restart():
+            run(*command)
 
     def stop(self) -> None:
         try:
@@ -181,24 +207,21 @@ class MillraceMount(Millrace):
         run(*self.up())
         run(*self.mount())
 
-    def restart(self) -> None:
-        for command in self.cold_restart():
-            run(*command)
-
     def measure(self) -> Iterator[Sample]:
         self.start()
-        yield from self.fsbench(shell_line(*self.cold_restart()))
+        yield from self.fsbench(
+            shell_line(*self.cold_restart()), "--snapshot=millrace snapshot create"
+        )
 
 
 class MillraceSdk(Millrace):
-    def bench(self, name: str, workload: str) -> Iterator[Sample]:
+    def bench(self, name: str, workload: str, directory: str = "bench", times: int = 1) -> Sample:
+        """Runs the workload that `millrace bench` calls `name`, on `times` the usual size."""
         report, cpu = run_for_json(
-            *("millrace", "--cluster", self.cluster, "bench", "--only", name),
-            *("--dir", "millrace:///bench", "--keep", "--size", "2G", "--threads", "4", "--json"),
+            *("millrace", "bench", "--only", name, "--dir", f"millrace:///{directory}", "--keep"),
+            *("--size", f"{times * self.settings.mebibytes}M", "--threads", "4", "--json"),
         )
-        if workload in self.settings.workloads:
-            results = {result["workload"]: result for result in report["results"]}
-            yield sample(workload, results[name], cpu)
+        return sample(workload, report["results"][0], cpu)
 
     def measure(self) -> Iterator[Sample]:
         wanted = set(self.settings.workloads)
@@ -211,14 +234,42 @@ class MillraceSdk(Millrace):
             return
         run(*self.up())
         for kind, write, _ in kinds:
-            yield from self.bench(f"{kind}_write", write)
+            written = self.bench(f"{kind}_write", write)
+            if write in wanted:
+                yield written
         # One restart serves both reads, since they share no file.
-        if wanted & {READ, SMALL_READ} and not self.settings.warm:
-            for command in self.cold_restart():
-                run(*command)
+        if wanted & {READ, SMALL_READ}:
+            self.restart()
         for kind, _, read in kinds:
             if read in wanted:
-                yield from self.bench(f"{kind}_read", read)
+                yield self.bench(f"{kind}_read", read)
+
+
+def store_dataset(source: Path, files: int, size: int, *prefix: str | Path) -> str:
+    """Imports new files by way of `source`, with `prefix` before each command. Gives a snapshot."""
+    path = f"millrace:///{size}"
+    make_tree(source, files, size)
+    run(*prefix, "millrace", "sync", source, path)
+    run(*prefix, "millrace", "snapshot", "create", path, "v1")
+    shutil.rmtree(source)
+    os.sync()
+    return f"{path}/.snapshots/v1"
+
+
+class MillraceLoader(Millrace):
+    def measure(self) -> Iterator[Sample]:
+        mebibytes = self.settings.mebibytes
+        datasets = {
+            SMALL_READ: ((mebibytes << 20) // SMALL, SMALL),
+            TINY_READ: (mebibytes * 100, TINY),
+        }
+        for workload, (files, size) in datasets.items():
+            if workload in self.settings.workloads:
+                run(*self.up())
+                path = store_dataset(self.directory / "source", files, size)
+                self.restart()
+                rate, cpu = run_for_json(sys.executable, HERE / "training_jobs.py", "epoch", path)
+                yield Sample(workload, rate, 1000 * cpu / files)
 
 
 def is_known(name: str) -> bool:
@@ -233,6 +284,8 @@ def create(name: str, directory: Path, settings: Settings) -> Contestant:
             return Fabric(directory, settings)
         case "sdk":
             return MillraceSdk(directory, settings)
+        case "loader":
+            return MillraceLoader(directory, settings)
         case _ if name in PEERS:
             return Peer(directory, settings, name)
         case _:

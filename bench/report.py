@@ -3,16 +3,33 @@
 from dataclasses import dataclass
 from statistics import median
 
-from contestants import FSBENCH, LIMITS, PEERS, READ, SMALL_READ, SMALL_WRITE, UNITS, WRITE, Sample
+from contestants import (
+    LIMITS,
+    PEERS,
+    RANDOM_READ,
+    READ,
+    SMALL,
+    SMALL_READ,
+    SMALL_WRITE,
+    SNAPSHOT_READ,
+    TINY,
+    TINY_READ,
+    TINY_WRITE,
+    UNITS,
+    WRITE,
+    Sample,
+)
 
-SMALL_MB: float = FSBENCH["SMALL"].size / 1e6
-
-# workload: (the workload whose limit bounds it, MB/s for each unit of its rate)
+# workload: (the workload whose limit bounds it, that one's units for each of its own)
 BOUNDS = {
     WRITE: (WRITE, 1.0),
     READ: (READ, 1.0),
-    SMALL_WRITE: (WRITE, SMALL_MB),
-    SMALL_READ: (READ, SMALL_MB),
+    RANDOM_READ: (RANDOM_READ, 1.0),
+    SMALL_WRITE: (WRITE, SMALL / 1e6),
+    SMALL_READ: (READ, SMALL / 1e6),
+    SNAPSHOT_READ: (READ, SMALL / 1e6),
+    TINY_WRITE: (WRITE, TINY / 1e6),
+    TINY_READ: (READ, TINY / 1e6),
 }
 
 
@@ -45,11 +62,13 @@ def summarise(samples: dict[str, list[Sample]]) -> list[Row]:
     for row in rows:
         if row.contestant in LIMITS:
             continue
-        if peers := medians(row.workload, PEERS):
+        # A peer's nearest thing to a snapshot is the files themselves.
+        if peers := medians(SMALL_READ if row.workload == SNAPSHOT_READ else row.workload, PEERS):
             row.ratio_to_best_peer = row.median / max(peers)
         if row.workload in BOUNDS:
             bound, scale = BOUNDS[row.workload]
-            if len(limits := medians(bound, LIMITS)) == len(LIMITS):
+            names = ("disk",) if bound == RANDOM_READ else LIMITS
+            if len(limits := medians(bound, names)) == len(names):
                 row.ratio_to_limit = row.median * scale / min(limits)
     return rows
 

@@ -11,25 +11,24 @@
 namespace millrace::blob {
 
 absl::StatusOr<Blob> Blob::FromProto(const proto::BlobRecord& record) {
-  const uint32_t chunk_size = record.chunk_size();
-  if (record.id() == 0 || record.size() > kMaxBlobSize || !std::has_single_bit(chunk_size) ||
-      chunk_size < kMinChunkSize || chunk_size > kMaxChunkSize || record.copies() == 0 ||
-      record.copies() > kMaxCopies || record.targets().empty() ||
-      record.targets_size() % record.copies() != 0) {
+  if (record.id() == 0 || !IsWellFormed(record)) {
     return Error(EIO, absl::StrCat("the record of blob ", record.id(), " is malformed"));
   }
   Blob blob{.id = BlobId(record.id()),
             .size = record.size(),
-            .chunk_size = chunk_size,
+            .chunk_size = record.chunk_size(),
             .copies = record.copies(),
-            .generation = record.generation()};
+            .generation = record.generation(),
+            .data_shards = record.data_shards(),
+            .parity_shards = record.parity_shards(),
+            .first_chunk = record.first_chunk()};
   blob.targets.reserve(record.targets_size());
   for (const uint32_t target : record.targets()) blob.targets.emplace_back(target);
   return blob;
 }
 
 std::span<const TargetId> Blob::TargetsOf(uint32_t chunk) const {
-  return std::span(targets).subspan(chunk % columns() * copies, copies);
+  return std::span(targets).subspan((chunk - first_chunk) % columns() * copies, copies);
 }
 
 std::vector<ChunkPart> Blob::Split(uint64_t offset, uint64_t length) const {
@@ -39,7 +38,7 @@ std::vector<ChunkPart> Blob::Split(uint64_t offset, uint64_t length) const {
     const uint64_t stop = std::min(end, chunk_start + chunk_size);
     const uint64_t frames_start = RoundDown(offset, kFrameSize);
     const uint64_t frames_stop = std::min(RoundUp(stop, kFrameSize), size);
-    parts.push_back({.chunk = static_cast<uint32_t>(offset / chunk_size),
+    parts.push_back({.chunk = stripes().ChunkOfPiece(offset / chunk_size),
                      .offset = static_cast<uint32_t>(frames_start - chunk_start),
                      .length = static_cast<uint32_t>(frames_stop - frames_start),
                      .skip = static_cast<uint32_t>(offset - frames_start),

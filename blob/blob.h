@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/ids.h"
+#include "common/stripes.h"
 
 namespace millrace::proto {
 class BlobRecord;
@@ -28,6 +29,7 @@ struct Blob {
   // EIO if the record makes no sense.
   static absl::StatusOr<Blob> FromProto(const proto::BlobRecord& record);
 
+  Stripes stripes() const { return {size, chunk_size, data_shards, parity_shards, first_chunk}; }
   size_t columns() const { return targets.size() / copies; }
   std::span<const TargetId> TargetsOf(uint32_t chunk) const;
 
@@ -39,6 +41,9 @@ struct Blob {
   uint32_t chunk_size = 0;
   uint32_t copies = 0;
   uint32_t generation = 0;
+  uint32_t data_shards = 0;
+  uint32_t parity_shards = 0;
+  uint32_t first_chunk = 0;
   std::vector<TargetId> targets;
 };
 

@@ -18,7 +18,9 @@ namespace {
 void NoteFailure(absl::Status& kept, absl::Status failure) {
   const auto hope = [](const absl::Status& status) {
     const int code = ErrnoOf(status);
-    return code == EHOSTUNREACH ? 2 : static_cast<int>(code == ENOENT);
+    if (code == EIO) return 0;
+    if (code == ENOENT) return 1;
+    return code == EHOSTUNREACH ? 2 : 3;  // The client's own trouble outweighs any target's.
   };
   if (kept.ok() || hope(failure) > hope(kept)) kept = std::move(failure);
 }
@@ -28,12 +30,30 @@ void NoteFailure(absl::Status& kept, absl::Status failure) {
 std::shared_ptr<Read> Read::Start(Targets& targets, std::span<const Range> ranges, int attempt) {
   auto read = std::make_shared<Read>(targets, attempt);
   read->Cut(ranges);
-  Pieces all;
-  all.reserve(read->pieces_.size());
-  for (Piece& piece : read->pieces_) all.push_back(&piece);
-  read->unfinished_ = all.size();
-  read->Dispatch(all);
+  read->DispatchAll();
   return read;
+}
+
+std::shared_ptr<Read> Read::StartChunks(Targets& targets, const std::shared_ptr<const Blob>& blob,
+                                        std::span<const uint32_t> chunks, int attempt) {
+  auto read = std::make_shared<Read>(targets, attempt);
+  for (const uint32_t chunk : chunks) {
+    const uint32_t length = blob->stripes().LengthOf(chunk);
+    read->first_share_.push_back(read->shares_.size());
+    read->shares_.push_back({.piece = read->pieces_.size(), .take = length});
+    read->pieces_.push_back({.blob = blob, .chunk = chunk, .length = length});
+  }
+  read->first_share_.push_back(read->shares_.size());
+  read->DispatchAll();
+  return read;
+}
+
+void Read::DispatchAll() {
+  Pieces all;
+  all.reserve(pieces_.size());
+  for (Piece& piece : pieces_) all.push_back(&piece);
+  unfinished_ = all.size();
+  Dispatch({.ask = std::move(all)});
 }
 
 void Read::Cut(std::span<const Range> ranges) {
@@ -89,13 +109,13 @@ size_t Read::Hedge() {
   {
     const std::scoped_lock lock(mutex_);
     for (Piece& piece : pieces_) {
-      if (piece.finished || piece.pending != 1) continue;
+      if (piece.finished || piece.pending != 1 || piece.blob->copies == 1) continue;
       const std::span<const TargetId> copies = piece.blob->TargetsOf(piece.chunk);
       const int copy = targets_.Choose(copies, piece.tried);
       if (copy >= 0 && targets_.IsFarAhead(copies[copy], piece.last_asked)) slow.push_back(&piece);
     }
   }
-  Dispatch(slow);
+  Dispatch({.ask = slow});
   return slow.size();
 }
 
@@ -109,48 +129,62 @@ absl::Status Read::Collect(size_t range, std::vector<std::span<const char>>& byt
   return absl::OkStatus();
 }
 
-void Read::Dispatch(const Pieces& pieces) {
+absl::StatusOr<fabric::Slice> Read::SliceOf(size_t range) const {
+  const Share& share = shares_[first_share_[range]];
+  const Piece& piece = pieces_[share.piece];
+  if (piece.bytes.buffer == nullptr) return piece.failure;
+  return fabric::Slice{piece.bytes.buffer, piece.bytes.offset + share.skip, share.take};
+}
+
+TargetId Read::Route(Piece& piece, const Targets::Planned& planned, Next& next) {
+  if (piece.finished) return {};
+  const std::span<const TargetId> copies = piece.blob->TargetsOf(piece.chunk);
+  const int copy = targets_.Choose(copies, piece.tried, planned);
+  if (copy < 0) {
+    if (piece.pending == 0) Conclude(piece, next);
+    return {};
+  }
+  // A shard whose target is in trouble is asked for only if the others do not suffice.
+  if (piece.blob->data_shards != 0 && piece.serves == nullptr && piece.shards_tried == 0 &&
+      !targets_.IsHealthy(copies[copy])) {
+    Conclude(piece, next);
+    return {};
+  }
+  piece.tried |= 1U << copy;
+  ++piece.pending;
+  piece.last_asked = copies[copy];
+  return copies[copy];
+}
+
+void Read::Dispatch(Next next) {
   struct Request {
     Pieces pieces;
     size_t size = 0;
   };
   absl::flat_hash_map<TargetId, Request> requests;
-  for (Piece* piece : pieces) {
-    const std::span<const TargetId> copies = piece->blob->TargetsOf(piece->chunk);
+  Targets::Planned planned;
+  for (size_t i = 0; i < next.ask.size(); ++i) {  // It grows meanwhile.
+    Piece* const piece = next.ask[i];
     std::unique_lock lock(mutex_);
-    if (piece->finished) continue;
-    const int copy = targets_.Choose(copies, piece->tried);
-    if (copy < 0) {
-      if (piece->pending == 0) Finish(*piece);
-      continue;
-    }
-    piece->tried |= 1U << copy;
-    ++piece->pending;
-    piece->last_asked = copies[copy];
+    const TargetId target = Route(*piece, planned, next);
     lock.unlock();
+    if (!target) continue;
 
-    Request& request = requests[copies[copy]];
+    Request& request = requests[target];
     const size_t size = RoundUp(piece->length, kFrameSize);
     if (request.pieces.size() == kMaxRequestRanges || request.size + size > kMaxRequestBytes) {
-      Send(copies[copy], std::exchange(request.pieces, {}), std::exchange(request.size, 0));
+      Send(target, std::exchange(request.pieces, {}), std::exchange(request.size, 0));
     }
     request.pieces.push_back(piece);
-    request.size += size;
+    planned[target] = request.size += size;
   }
   for (auto& [target, request] : requests) Send(target, std::move(request.pieces), request.size);
+  for (Piece* piece : next.rebuild) Rebuild(*piece);
 }
 
 void Read::Send(TargetId target, Pieces pieces, size_t size) {
   absl::StatusOr<std::shared_ptr<fabric::Buffer>> buffer = targets_.Allocate(size);
-  if (!buffer.ok()) {  // That is the client's own trouble, and outweighs any target's.
-    const std::scoped_lock lock(mutex_);
-    for (Piece* piece : pieces) {
-      if (piece->finished) continue;
-      piece->failure = buffer.status();
-      if (--piece->pending == 0) Finish(*piece);
-    }
-    return;
-  }
+  if (!buffer.ok()) return Settle(pieces, [&](size_t) { return buffer.status(); });
   proto::ChunkRequest request;
   for (const Piece* piece : pieces) {
     proto::ChunkRange* range = request.mutable_read()->add_ranges();
@@ -181,7 +215,7 @@ void Read::Receive(TargetId target, const Pieces& pieces, const fabric::Slice& d
     int code = i < reply.range_errors_size() ? reply.range_errors(i) : EPROTO;
     if (code == 0 && checksums.size() < frames) code = EPROTO;
     if (code == 0) {
-      const uint64_t offset = (uint64_t{piece.chunk} * piece.blob->chunk_size) + piece.offset;
+      const uint64_t offset = piece.blob->stripes().OffsetOf(piece.chunk) + piece.offset;
       if (!FramesMatch(piece.blob->id, offset, slice.bytes(), checksums.first(frames)))
         code = EBADMSG;
       checksums = checksums.subspan(frames);
@@ -210,7 +244,7 @@ absl::Status Read::ReportBadCopy(const Piece& piece, TargetId target, int code) 
 
 void Read::Settle(const Pieces& pieces,
                   absl::FunctionRef<absl::StatusOr<fabric::Slice>(size_t)> answer) {
-  Pieces again;
+  Next next;
   {
     const std::scoped_lock lock(mutex_);
     for (size_t i = 0; i < pieces.size(); ++i) {
@@ -219,14 +253,36 @@ void Read::Settle(const Pieces& pieces,
       --piece.pending;
       if (absl::StatusOr<fabric::Slice> bytes = answer(i); bytes.ok()) {
         piece.bytes = *std::move(bytes);
-        Finish(piece);
+        Conclude(piece, next);
       } else {
         NoteFailure(piece.failure, bytes.status());
-        again.push_back(&piece);
+        next.ask.push_back(&piece);
       }
     }
   }
-  Dispatch(again);
+  Dispatch(std::move(next));
+}
+
+void Read::Conclude(Piece& piece, Next& next) {
+  const bool arrived = piece.bytes.buffer != nullptr;
+  if (piece.serves == nullptr && (arrived || piece.blob->data_shards == 0)) return Finish(piece);
+
+  Piece& wanted = piece.serves != nullptr ? *piece.serves : piece;
+  if (piece.serves != nullptr) {
+    piece.finished = true;
+    if (std::ranges::count(wanted.shards, &piece) == 0) return;  // It has been given up on.
+    if (!arrived) {
+      std::erase(wanted.shards, &piece);
+      NoteFailure(wanted.failure, piece.failure);
+    }
+  }
+  if (AskOtherShards(wanted, next.ask)) {
+    if (std::ranges::all_of(wanted.shards, &Piece::finished)) next.rebuild.push_back(&wanted);
+    return;
+  }
+  wanted.shards.clear();
+  if (wanted.tried != 0) return Finish(wanted);
+  next.ask.push_back(&wanted);  // It was passed over, and is the last hope.
 }
 
 void Read::Finish(Piece& piece) {

@@ -2,12 +2,14 @@
 //
 // A read cuts its ranges at chunk boundaries, joins the pieces that touch, picks a copy for each,
 // and sends each target one request for all of its pieces. It checks every frame. A piece that
-// fails moves on to its next copy, in a new buffer, until each copy has been tried once. Whether to
+// fails moves on to its next copy, in a new buffer, until each copy has been tried once. With an
+// erasure code it is computed from the same range of other shards instead. Whether to
 // try again after that is up to the caller, who may first want a newer record.
 #pragma once
 
 #include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -31,6 +33,11 @@ class Read : public std::enable_shared_from_this<Read> {
   // Never waits. `attempt` is as for Targets::Call.
   static std::shared_ptr<Read> Start(Targets& targets, std::span<const Range> ranges, int attempt);
 
+  // The same for whole chunks, of parity too. Each counts as a range.
+  static std::shared_ptr<Read> StartChunks(Targets& targets,
+                                           const std::shared_ptr<const Blob>& blob,
+                                           std::span<const uint32_t> chunks, int attempt);
+
   // Returns once every range has a result. It fails only if `patience` runs out.
   absl::Status Await(Patience& patience);
 
@@ -46,6 +53,9 @@ class Read : public std::enable_shared_from_this<Read> {
   // a copy was missing, as happens when a blob is released, and EIO if all are damaged.
   absl::Status Collect(size_t range, std::vector<std::span<const char>>& bytes) const;
 
+  // The same for a range that lies in one chunk, and starts a frame.
+  absl::StatusOr<fabric::Slice> SliceOf(size_t range) const;
+
   Read(Targets& targets, int attempt) : targets_(targets), attempt_(attempt) {}
 
  private:
@@ -55,6 +65,7 @@ class Read : public std::enable_shared_from_this<Read> {
     uint32_t chunk = 0;
     uint32_t offset = 0;
     uint32_t length = 0;
+    Piece* serves = nullptr;  // If this is read only to compute that one.
 
     // Guarded by mutex_, until it is finished.
     uint32_t tried = 0;    // A bit for each copy.
@@ -63,6 +74,8 @@ class Read : public std::enable_shared_from_this<Read> {
     bool finished = false;
     absl::Status failure;
     fabric::Slice bytes;
+    uint32_t shards_tried = 0;   // A bit for each shard of its stripe.
+    std::vector<Piece*> shards;  // What it is being computed from. None has failed.
   };
   using Pieces = std::vector<Piece*>;
 
@@ -73,8 +86,17 @@ class Read : public std::enable_shared_from_this<Read> {
     uint32_t take = 0;
   };
 
+  // What is left to do once mutex_ is released.
+  struct Next {
+    Pieces ask;
+    Pieces rebuild;
+  };
+
   void Cut(std::span<const Range> ranges);
-  void Dispatch(const Pieces& pieces);
+  void DispatchAll();
+  void Dispatch(Next next);
+  // The target to ask for the piece, if it is still to be asked for. Needs mutex_.
+  TargetId Route(Piece& piece, const Targets::Planned& planned, Next& next);
   void Send(TargetId target, Pieces pieces, size_t size);
   void Receive(TargetId target, const Pieces& pieces, const fabric::Slice& data,
                const proto::ChunkReply& reply);
@@ -82,7 +104,13 @@ class Read : public std::enable_shared_from_this<Read> {
   // Takes one copy's answer for each piece, and moves on to the next copy of those that failed.
   void Settle(const Pieces& pieces,
               absl::FunctionRef<absl::StatusOr<fabric::Slice>(size_t)> answer);
-  void Finish(Piece& piece);  // Needs mutex_.
+  // These need mutex_. A piece is concluded when it has its bytes, or no copy is left to ask.
+  void Conclude(Piece& piece, Next& next);
+  void Finish(Piece& piece);
+  // Makes up the number of its shards. False if too few are left.
+  bool AskOtherShards(Piece& piece, Pieces& ask);
+
+  void Rebuild(Piece& piece);
 
   Targets& targets_;
   const int attempt_;
@@ -92,7 +120,8 @@ class Read : public std::enable_shared_from_this<Read> {
 
   std::mutex mutex_;
   std::condition_variable finished_;
-  size_t unfinished_ = 0;  // Guarded by mutex_.
+  std::deque<Piece> shards_;  // Guarded by mutex_.
+  size_t unfinished_ = 0;     // Guarded by mutex_.
 };
 
 }  // namespace millrace::blob

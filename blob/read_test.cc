@@ -200,6 +200,27 @@ TEST_F(ReadTest, AStalledTargetDelaysNoOtherAndIsPassedOver) {
   EXPECT_OK(Finish(*read, All(stuck)));
 }
 
+TEST_F(ReadTest, ASlowCopyGetsASmallerShare) {
+  constexpr size_t kChunks = 32;
+  const auto mirrored = Store(kChunks * kChunk, 2, {1, 2});
+  const auto slow = Store(kChunk, 1, {1});
+  const auto fast = Store(kChunks * kChunk, 1, {2});
+  fabric_->Set(1, &Target::stalled, true);
+  const std::shared_ptr<Read> read = Start({All(slow)});
+  EXPECT_FALSE(read->AwaitFor(absl::Milliseconds(200)));
+  ASSERT_OK(ReadAll(fast));
+  std::atomic<size_t> served = 0;
+  fabric_->Set(1, &Target::forge, [&](const proto::ChunkReply& reply) {
+    served += reply.range_errors_size();
+    return reply.SerializeAsString();
+  });
+  fabric_->Set(1, &Target::stalled, false);
+  ASSERT_OK(Finish(*read, All(slow)));
+  served = 0;
+  ASSERT_OK(ReadAll(mirrored));
+  EXPECT_LE(served, kChunks / 4);
+}
+
 TEST_F(ReadTest, ALateWriteAfterFailoverLandsInABufferThatNobodyReads) {
   const auto blob = Store(3 * kChunk, 2, {1, 2});
   fabric_->Set(1, &Target::dead, true);

@@ -1,6 +1,8 @@
 #include "blob/targets.h"
 
 #include <algorithm>
+#include <cmath>
+#include <ranges>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -17,6 +19,7 @@ namespace {
 
 constexpr absl::Duration kPingInterval = absl::Milliseconds(250);
 constexpr int kMaxDoublings = 3;
+constexpr size_t kBytesPerWorker = 4 * kMiB;
 
 }  // namespace
 
@@ -34,11 +37,23 @@ void Targets::Close() {
 void Targets::Update(const proto::TargetInfo& info) {
   const std::scoped_lock lock(mutex_);
   Target& target = targets_[TargetId(info.id())];
-  target.description = {.name = info.name(), .host = info.host(), .up = info.up()};
-  target.address = {.provider = info.address().provider(),
-                    .host = info.address().host(),
-                    .port = static_cast<uint16_t>(info.address().port()),
-                    .name = info.address().name()};
+  target.description = {.name = info.name(),
+                        .host = info.host(),
+                        .up = info.up(),
+                        .closed = info.closed(),
+                        .gone = info.gone()};
+  std::vector<fabric::Address> addresses = {fabric::Address::FromProto(info.address())};
+  for (const auto& more : info.more_addresses())
+    addresses.push_back(fabric::Address::FromProto(more));
+  if (addresses != target.addresses) target.keeps_to_first = false;
+  target.addresses = std::move(addresses);
+}
+
+// A client keeps to one worker, and moves on to the next as its calls pile up. Only the first
+// worker keeps its port across a restart.
+const fabric::Address& Targets::Target::AddressFor(size_t client) const {
+  if (keeps_to_first) return addresses.front();
+  return addresses[(client + (backlog.waiting_bytes() / kBytesPerWorker)) % addresses.size()];
 }
 
 absl::Status Targets::Open() {
@@ -49,7 +64,7 @@ absl::Status Targets::Open() {
   const auto model = std::ranges::max_element(
       targets_, {}, [](const auto& entry) { return entry.second.description.up; });
   if (model == targets_.end()) return Error(EHOSTUNREACH, "the cluster has no targets");
-  const fabric::Address address = model->second.address;
+  const fabric::Address address = model->second.addresses.front();
   lock.unlock();
   auto caller = options_.open_caller(address);
   if (!caller.ok()) {
@@ -62,7 +77,7 @@ absl::Status Targets::Open() {
 }
 
 absl::StatusOr<Targets::CallerUse> Targets::GetCaller() {
-  std::unique_lock lock(mutex_);
+  std::shared_lock lock(mutex_);
   if (caller_ == nullptr && !closing_) {
     lock.unlock();
     RETURN_IF_ERROR(Open());
@@ -74,7 +89,7 @@ absl::StatusOr<Targets::CallerUse> Targets::GetCaller() {
 }
 
 void Targets::Release::operator()(fabric::Caller* /*caller*/) const {
-  const std::scoped_lock lock(targets->mutex_);
+  const std::shared_lock lock(targets->mutex_);
   if (--targets->users_ == 0 && targets->closing_) targets->unused_.notify_all();
 }
 
@@ -86,24 +101,27 @@ absl::StatusOr<std::shared_ptr<fabric::Buffer>> Targets::Allocate(size_t size) {
 void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data, int attempt,
                    Callback done) {
   const absl::StatusOr<CallerUse> caller = GetCaller();
-  std::unique_lock lock(mutex_);
+  std::shared_lock lock(mutex_);
   const auto target = targets_.find(id);
-  if (!caller.ok() || target == targets_.end()) {
+  const bool is_gone = target != targets_.end() && target->second.description.gone;
+  if (!caller.ok() || target == targets_.end() || is_gone) {
     lock.unlock();
     // metad names a new target to this client within a renewal.
-    std::move(done)(caller.ok() ? Error(EHOSTUNREACH, Label(id) + " is unknown") : caller.status(),
-                    proto::ChunkReply::default_instance());
+    const absl::Status absent = is_gone ? Error(ENOENT, Label(id) + " has been removed")
+                                        : Error(EHOSTUNREACH, Label(id) + " is unknown");
+    std::move(done)(caller.ok() ? absent : caller.status(), proto::ChunkReply::default_instance());
     return;
   }
   const size_t bytes = data.length;
-  target->second.bytes_in_flight += bytes;
-  const fabric::Address address = target->second.address;
+  const fabric::Address address = target->second.AddressFor(client_);
+  target->second.backlog.Begin(bytes, Clock::Real().Now());
   lock.unlock();
 
   request.set_protocol(kMaxProtocol);
   request.set_cluster(options_.cluster);
   request.set_target(id.value());
-  auto finish = [this, id, bytes,
+  request.set_background(options_.background);
+  auto finish = [this, id, bytes, port = address.port,
                  done = std::move(done)](absl::StatusOr<std::string_view> answer) mutable {
     proto::ChunkReply reply;
     absl::Status status = answer.status();
@@ -114,7 +132,7 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
     // A full target is in good health. Any other refusal may come from a stranger on its address.
     const bool healthy = status.ok() || (answer.ok() && ErrnoOf(status) == ENOSPC);
     const bool queue_full = !answer.ok() && ErrnoOf(status) == EAGAIN;
-    NoteOutcome(id, bytes, healthy || queue_full ? absl::OkStatus() : status);
+    NoteOutcome(id, port, bytes, healthy || queue_full ? absl::OkStatus() : status);
     if (!status.ok() && (answer.ok() || ErrnoOf(status) != kRelayEnded)) {
       status =
           Error(healthy ? ENOSPC : EHOSTUNREACH, absl::StrCat(Label(id), ": ", status.message()));
@@ -125,10 +143,18 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
                   options_.patience * (1 << std::min(attempt, kMaxDoublings)), std::move(finish));
 }
 
-void Targets::NoteOutcome(TargetId id, size_t bytes, const absl::Status& failure) {
-  std::unique_lock lock(mutex_);
+void Targets::NoteOutcome(TargetId id, uint16_t port, size_t bytes, const absl::Status& failure) {
+  std::shared_lock shared(mutex_);
   Target& target = targets_.at(id);
-  target.bytes_in_flight -= bytes;
+  target.backlog.End(bytes, Clock::Real().Now(), /*answered=*/failure.ok());
+  if (failure.ok() && !target.suspect) return;
+  shared.unlock();
+  std::unique_lock lock(mutex_);
+  // A call from before a restart may fail after the news of it, and says nothing of the new
+  // workers.
+  target.keeps_to_first |=
+      !failure.ok() &&
+      std::ranges::count(std::span(target.addresses).subspan(1), port, &fabric::Address::port) != 0;
   if (closing_ || std::exchange(target.suspect, !failure.ok()) == !failure.ok()) return;
   target.next_ping = Clock::Real().Now() + kPingInterval;
   lock.unlock();
@@ -136,19 +162,22 @@ void Targets::NoteOutcome(TargetId id, size_t bytes, const absl::Status& failure
                     : absl::StrCat(Label(id), " is failing: ", failure.message()));
 }
 
-int Targets::Choose(std::span<const TargetId> copies, uint32_t tried) {
+int Targets::Choose(std::span<const TargetId> copies, uint32_t tried, const Planned& planned) {
   int best = -1;
   bool met_suspect = false;
+  const absl::Time now = Clock::Real().Now();
   {
-    const std::scoped_lock lock(mutex_);
-    std::tuple<bool, size_t> lowest_cost;
+    const std::shared_lock lock(mutex_);
+    std::tuple<bool, double> lowest_cost;
     for (int copy = 0; copy < std::ssize(copies); ++copy) {
       if (((tried >> copy) & 1) != 0) continue;
-      std::tuple<bool, size_t> cost = {true, SIZE_MAX};
+      std::tuple<bool, double> cost = {true, HUGE_VAL};
       if (const auto found = targets_.find(copies[copy]); found != targets_.end()) {
         const Target& target = found->second;
-        cost = {target.suspect || !target.description.up, target.bytes_in_flight};
-        met_suspect |= target.suspect;
+        const auto more = planned.find(copies[copy]);
+        cost = {!target.is_healthy(),
+                target.backlog.Cost(more == planned.end() ? 0 : more->second, now)};
+        met_suspect |= target.suspect && !target.description.gone;
       }
       if (best < 0 || cost < lowest_cost) std::tie(best, lowest_cost) = std::tie(copy, cost);
     }
@@ -157,26 +186,48 @@ int Targets::Choose(std::span<const TargetId> copies, uint32_t tried) {
   return best;
 }
 
+bool Targets::IsHealthy(TargetId id) const {
+  const std::shared_lock lock(mutex_);
+  const auto found = targets_.find(id);
+  return found != targets_.end() && found->second.is_healthy();
+}
+
+bool Targets::AnyIsClosed(std::span<const TargetId> ids) const {
+  const std::shared_lock lock(mutex_);
+  return std::ranges::any_of(ids, [this](TargetId id) {
+    const auto found = targets_.find(id);
+    return found != targets_.end() && found->second.description.closed;
+  });
+}
+
 bool Targets::IsFarAhead(TargetId one, TargetId other) const {
-  const std::scoped_lock lock(mutex_);
+  const std::shared_lock lock(mutex_);
   const auto first = targets_.find(one);
   const auto second = targets_.find(other);
-  return first != targets_.end() && second != targets_.end() && !first->second.suspect &&
-         first->second.description.up &&
-         4 * first->second.bytes_in_flight <= second->second.bytes_in_flight;
+  if (first == targets_.end() || second == targets_.end() || !first->second.is_healthy())
+    return false;
+  const Backlog& ahead = first->second.backlog;
+  const Backlog& behind = second->second.backlog;
+  return ahead.waiting_bytes() == 0 || 4 * ahead.SecondsWaiting() <= behind.SecondsWaiting();
+}
+
+std::vector<TargetId> Targets::Ids() const {
+  const std::shared_lock lock(mutex_);
+  const auto ids = std::views::keys(targets_);
+  return {ids.begin(), ids.end()};
 }
 
 std::string Targets::provider() const {
-  const std::scoped_lock lock(mutex_);
+  const std::shared_lock lock(mutex_);
   return provider_;
 }
 
 std::vector<TargetId> Targets::Suspects() {
   std::vector<TargetId> suspects;
   {
-    const std::scoped_lock lock(mutex_);
+    const std::shared_lock lock(mutex_);
     for (const auto& [id, target] : targets_) {
-      if (target.suspect) suspects.push_back(id);
+      if (target.suspect && !target.description.gone) suspects.push_back(id);
     }
   }
   if (!suspects.empty()) PingSuspects();
@@ -206,12 +257,12 @@ void Targets::PingSuspects() {
 }
 
 size_t Targets::count() const {
-  const std::scoped_lock lock(mutex_);
+  const std::shared_lock lock(mutex_);
   return targets_.size();
 }
 
 Targets::Description Targets::Describe(TargetId id) const {
-  const std::scoped_lock lock(mutex_);
+  const std::shared_lock lock(mutex_);
   const auto found = targets_.find(id);
   return found == targets_.end() ? Description() : found->second.description;
 }

@@ -5,18 +5,25 @@
 // suspect sends it a ping now and then, which is how it is found to be back.
 #pragma once
 
+#include <unistd.h>
+
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
 #include "absl/functional/any_invocable.h"
+#include "absl/hash/hash.h"
 #include "absl/status/statusor.h"
+#include "blob/backlog.h"
 #include "common/ids.h"
 #include "fabric/caller.h"
 
@@ -44,13 +51,19 @@ class Targets {
     std::function<void(BlobId, uint32_t chunk, TargetId)> report_bad_chunk;
 
     OpenCaller open_caller = fabric::Caller::Open;
+    bool background = false;  // No client waits for these calls.
   };
 
   struct Description {
     std::string name;
     std::string host;
     bool up = false;
+    bool closed = false;  // It is to get no new blobs.
+    bool gone = false;    // Calls to it fail at once, with ENOENT.
   };
+
+  // Bytes that are about to be asked of each target.
+  using Planned = absl::flat_hash_map<TargetId, size_t>;
 
   // Gets the target's own errors, or EHOSTUNREACH if there was no usable answer. It runs on the
   // fabric's thread or inside Call, and must not block.
@@ -73,14 +86,18 @@ class Targets {
             Callback done);
 
   // The index of the best of `copies` whose bit is not set in `tried`: one that is not suspect, and
-  // has the least work waiting. -1 if all have been tried.
-  int Choose(std::span<const TargetId> copies, uint32_t tried);
+  // would be the first to finish what it has waiting. -1 if all have been tried.
+  int Choose(std::span<const TargetId> copies, uint32_t tried, const Planned& planned = {});
+  bool IsHealthy(TargetId id) const;
+  bool AnyIsClosed(std::span<const TargetId> ids) const;
 
-  // Whether `one` is in good health, and has a small part of the work that `other` has waiting.
+  // Whether `one` is in good health, and needs a small part of the time that `other` does for what
+  // it has waiting.
   bool IsFarAhead(TargetId one, TargetId other) const;
 
   std::string provider() const;  // Empty until the fabric has been opened.
   std::vector<TargetId> Suspects();
+  std::vector<TargetId> Ids() const;
   size_t count() const;
   Description Describe(TargetId id) const;
   std::string Label(TargetId id) const;  // For messages.
@@ -89,12 +106,16 @@ class Targets {
 
  private:
   struct Target {
+    bool is_healthy() const { return !suspect && description.up; }
+    const fabric::Address& AddressFor(size_t client) const;
+
     Description description;
-    fabric::Address address;
+    std::vector<fabric::Address> addresses;  // One for each of its workers.
+    bool keeps_to_first = false;             // A call to another has failed.
     bool suspect = false;
     bool pinging = false;
     absl::Time next_ping;
-    size_t bytes_in_flight = 0;
+    Backlog backlog;
   };
 
   // Close waits until every one of these has gone.
@@ -106,16 +127,19 @@ class Targets {
 
   absl::StatusOr<CallerUse> GetCaller();
   absl::Status Open();
-  void NoteOutcome(TargetId id, size_t bytes, const absl::Status& failure);
+  void NoteOutcome(TargetId id, uint16_t port, size_t bytes, const absl::Status& failure);
   void PingSuspects();
 
   const Options options_;
 
   std::mutex opening_;  // Opening may wait for a thread that calls Update. Taken before mutex_.
-  mutable std::mutex mutex_;
-  std::condition_variable unused_;
-  size_t users_ = 0;                               // Guarded by mutex_.
-  absl::flat_hash_map<TargetId, Target> targets_;  // Guarded by mutex_. Only ever grows.
+  const size_t client_ = absl::HashOf(this, getpid());  // Spreads clients over a target's workers.
+
+  // Calls share it. Only news of a target's address or health takes it alone.
+  mutable std::shared_mutex mutex_;
+  std::condition_variable_any unused_;
+  std::atomic<size_t> users_ = 0;                  // It changes under mutex_.
+  absl::node_hash_map<TargetId, Target> targets_;  // Guarded by mutex_. Only ever grows.
   std::unique_ptr<fabric::Caller> caller_;         // Guarded by mutex_.
   std::string provider_;                           // Guarded by mutex_.
   bool closing_ = false;                           // Guarded by mutex_.

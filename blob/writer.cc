@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "absl/log/check.h"
+#include "blob/store.h"
 #include "common/checksum.h"
 #include "common/error.h"
 #include "common/limits.h"
@@ -28,7 +29,7 @@ class Writer::Attempt : public std::enable_shared_from_this<Attempt> {
  public:
   struct Outcome {
     uint64_t durable_bytes = 0;
-    std::deque<Chunk> rest;
+    std::deque<Stripe> rest;
     std::vector<TargetId> full;
   };
 
@@ -36,33 +37,46 @@ class Writer::Attempt : public std::enable_shared_from_this<Attempt> {
 
   const Blob& blob() const { return blob_; }
 
-  void Send(Targets& targets, Chunk chunk) {
-    const uint32_t index = sent_++;
-    const fabric::Slice bytes = chunk.bytes;
-    const uint64_t offset = uint64_t{index} * blob_.chunk_size;
-    proto::ChunkRequest request;
-    proto::NewChunk* description = request.mutable_write()->add_chunks();
-    description->set_blob(blob_.id.value());
-    description->set_chunk(index);
-    description->set_generation(blob_.generation);
-    description->set_length(bytes.length);
-    description->set_blob_offset(offset);
-    const std::vector<uint32_t> checksums = FrameChecksums(blob_.id, offset, bytes.bytes());
-    description->mutable_checksums()->Add(checksums.begin(), checksums.end());
+  absl::Status Send(Targets& targets, MemoryBudget& budget, Stripe& stripe) {
+    Stripes stripes = blob_.stripes();
+    const uint32_t index = sent_;
+    const uint32_t first = index * stripes.stripe_chunks();
+    // A blob of one chunk has copies instead of parity, on its first targets.
+    const bool as_copies = stripes.is_coded() && index == 0 && stripe.pieces.size() == 1;
+    if (as_copies) stripes.parity_shards = 0;
+    ASSIGN_OR_RETURN(const std::vector<fabric::Slice> parity,
+                     ParityOf(targets, stripes, stripe.pieces));
+
+    std::vector<std::pair<uint32_t, fabric::Slice>> chunks;
+    for (uint32_t i = 0; i < stripe.pieces.size(); ++i)
+      chunks.emplace_back(first + i, stripe.pieces[i]);
+    for (uint32_t i = 0; i < parity.size(); ++i) {
+      chunks.emplace_back(first + stripes.data_shards + i, parity[i]);
+    }
+    const uint32_t copies = as_copies ? blob_.parity_shards + 1 : blob_.copies;
     {
       const std::scoped_lock lock(mutex_);
-      pending_.push_back({.chunk = std::move(chunk), .copies_missing = blob_.copies});
+      pending_.push_back({.stripe = std::move(stripe),
+                          .parity = {budget, parity.size() * chunks.front().second.length},
+                          .copies_missing = copies * chunks.size()});
     }
-    for (const TargetId target : blob_.TargetsOf(index)) {
-      targets.Call(target, request, bytes, number_,
-                   [self = shared_from_this(), index, target](const absl::Status& status,
-                                                              const proto::ChunkReply&) {
-                     self->OnAnswer(index, target, status);
-                   });
+    ++sent_;
+    for (const auto& [chunk, bytes] : chunks) {
+      proto::ChunkRequest request;
+      DescribeWrite(blob_, chunk, bytes.bytes(), request);
+      for (const TargetId target :
+           as_copies ? std::span(blob_.targets).first(copies) : blob_.TargetsOf(chunk)) {
+        targets.Call(target, request, bytes, number_,
+                     [self = shared_from_this(), index, target](const absl::Status& status,
+                                                                const proto::ChunkReply&) {
+                       self->OnAnswer(index, target, status);
+                     });
+      }
     }
+    return absl::OkStatus();
   }
 
-  // Waits until at most `limit` chunks are pending, or the attempt has failed.
+  // Waits until at most `limit` stripes are pending, or the attempt has failed.
   absl::Status Await(size_t limit, Patience& patience) {
     std::unique_lock lock(mutex_);
     wake_at_ = limit;
@@ -78,35 +92,37 @@ class Writer::Attempt : public std::enable_shared_from_this<Attempt> {
   Outcome End() {
     const std::scoped_lock lock(mutex_);
     Outcome outcome{.durable_bytes = durable_bytes_, .full = full_};
-    for (Pending& pending : pending_) outcome.rest.push_back(std::move(pending.chunk));
+    for (Pending& pending : pending_) outcome.rest.push_back(std::move(pending.stripe));
     pending_.clear();
     return outcome;
   }
 
  private:
   struct Pending {
-    Chunk chunk;
-    uint32_t copies_missing = 0;
+    Stripe stripe;
+    MemoryBudget::Charge parity;
+    size_t copies_missing = 0;
   };
 
-  // Once a chunk has failed, those before it are still worth waiting for.
+  // Once a stripe has failed, those before it are still worth waiting for.
   bool Reached() const {
-    return failure_.ok() ? pending_.size() <= wake_at_ : durable_chunks_ == first_failed_;
+    return failure_.ok() ? pending_.size() <= wake_at_ : durable_stripes_ == first_failed_;
   }
 
   void OnAnswer(uint32_t index, TargetId target, const absl::Status& status) {
     std::unique_lock lock(mutex_);
     if (pending_.empty()) return;
     if (status.ok()) {
-      --pending_[index - durable_chunks_].copies_missing;
+      --pending_[index - durable_stripes_].copies_missing;
     } else {
       failure_ = status;
       first_failed_ = std::min(first_failed_, index);
       if (ErrnoOf(status) == ENOSPC) full_.push_back(target);
     }
     for (; !pending_.empty() && pending_.front().copies_missing == 0; pending_.pop_front()) {
-      durable_bytes_ += pending_.front().chunk.bytes.length;
-      ++durable_chunks_;
+      for (const fabric::Slice& piece : pending_.front().stripe.pieces)
+        durable_bytes_ += piece.length;
+      ++durable_stripes_;
     }
     if (!Reached()) return;
     lock.unlock();
@@ -119,8 +135,8 @@ class Writer::Attempt : public std::enable_shared_from_this<Attempt> {
 
   mutable std::mutex mutex_;  // Guards all below.
   std::condition_variable changed_;
-  std::deque<Pending> pending_;  // From the first chunk that is not durable.
-  uint32_t durable_chunks_ = 0;
+  std::deque<Pending> pending_;  // From the first stripe that is not durable.
+  uint32_t durable_stripes_ = 0;
   uint64_t durable_bytes_ = 0;
   uint32_t first_failed_ = UINT32_MAX;
   absl::Status failure_;
@@ -128,8 +144,13 @@ class Writer::Attempt : public std::enable_shared_from_this<Attempt> {
   size_t wake_at_ = 0;
 };
 
-Writer::Writer(Targets& targets, Allocator& allocator, MemoryBudget& budget, uint32_t chunk_size)
-    : targets_(targets), allocator_(allocator), budget_(budget), chunk_size_(chunk_size) {}
+Writer::Writer(Targets& targets, Allocator& allocator, MemoryBudget& budget, uint32_t chunk_size,
+               uint32_t data_shards)
+    : targets_(targets),
+      allocator_(allocator),
+      budget_(budget),
+      chunk_size_(chunk_size),
+      data_shards_(data_shards) {}
 
 Writer::~Writer() {
   for (const WrittenBlob& blob : TakeBlobs()) allocator_.Abandon(blob.id);
@@ -146,7 +167,9 @@ absl::Status Writer::Append(std::span<const char> bytes, Patience& patience) {
     size_ += count;
     bytes = bytes.subspan(count);
     if (tail_.bytes.length == chunk_size_) {
-      unsent_.push_back(std::exchange(tail_, {}));
+      EndPiece();
+      if (filling_.pieces.size() < data_shards_) continue;
+      unsent_.push_back(std::exchange(filling_, {}));
       RETURN_IF_ERROR(Drain(Window(), patience));
       patience.NoteProgress();
     }
@@ -156,14 +179,21 @@ absl::Status Writer::Append(std::span<const char> bytes, Patience& patience) {
 
 absl::Status Writer::Finish(Patience& patience) {
   ended_ = true;
-  if (tail_.bytes.length != 0) unsent_.push_back(std::exchange(tail_, {}));
+  if (tail_.bytes.length != 0) EndPiece();
+  if (!filling_.pieces.empty()) unsent_.push_back(std::exchange(filling_, {}));
   return Drain(0, patience);
+}
+
+void Writer::EndPiece() {
+  filling_.pieces.push_back(std::exchange(tail_.bytes, {}));
+  filling_.charges.push_back(std::exchange(tail_.charge, {}));
 }
 
 std::vector<WrittenBlob> Writer::TakeBlobs() {
   ended_ = true;
   if (attempt_ != nullptr) EndBlob();
   unsent_.clear();
+  filling_ = {};
   tail_ = {};
   return std::exchange(written_, {});
 }
@@ -189,7 +219,10 @@ absl::Status Writer::MakeRoom(size_t wanted, Patience& patience) {
 size_t Writer::Window() const {
   if (budget_.Spent()) return 0;
   if (budget_.HalfSpent()) return 1;
-  return std::max(kWindowBytes / chunk_size_, attempt_ ? 2 * attempt_->blob().columns() : 0);
+  const size_t pieces = std::max(data_shards_, 1U);
+  const size_t rows =
+      attempt_ ? attempt_->blob().columns() / attempt_->blob().stripes().stripe_chunks() : 0;
+  return std::max(kWindowBytes / chunk_size_ / pieces, 2 * rows);
 }
 
 absl::Status Writer::Drain(size_t limit, Patience& patience) {
@@ -204,7 +237,7 @@ absl::Status Writer::Drain(size_t limit, Patience& patience) {
     // Near the end of the space, chunks that pass a refused one would only waste what is left.
     const bool one_by_one = !full_.empty();
     while (!unsent_.empty() && attempt_->failure().ok()) {
-      attempt_->Send(targets_, std::move(unsent_.front()));
+      RETURN_IF_ERROR(attempt_->Send(targets_, budget_, unsent_.front()));
       unsent_.pop_front();
       if (one_by_one) RETURN_IF_ERROR(attempt_->Await(0, patience));
     }
@@ -222,7 +255,8 @@ absl::Status Writer::StartBlob(Patience& patience) {
   while (true) {
     absl::StatusOr<Blob> blob = allocator_.Take(full_, patience);
     if (blob.ok()) {
-      if (blob->chunk_size != chunk_size_) return Error(EIO, "metad gave a blob of another layout");
+      if (blob->chunk_size != chunk_size_ || blob->data_shards != data_shards_)
+        return Error(EIO, "metad gave a blob of another layout");
       attempt_ = std::make_shared<Attempt>(*std::move(blob), fruitless_attempts_);
       return absl::OkStatus();
     }

@@ -1,9 +1,10 @@
 // Writing a stream of bytes into blobs.
 //
-// The writer sends each chunk to all its copies as soon as it is full, and keeps it until it and
-// every chunk before it are durable. If a target fails, the blob ends after the last such chunk,
-// and the rest goes into a new blob elsewhere. So the result is a list of blobs, usually of one,
-// which joined together hold the stream.
+// The writer sends each stripe to its targets as soon as it is full, and keeps it until it and
+// every stripe before it are durable. Without an erasure code a stripe is one chunk, which goes to
+// all its copies. If a target fails, the blob ends after the last such stripe, and the rest goes
+// into a new blob elsewhere. So the result is a list of blobs, usually of one, which joined
+// together hold the stream.
 //
 // It has no thread: a failure is dealt with by the next call.
 #pragma once
@@ -43,8 +44,9 @@ struct WrittenBlob {
 // Not thread-safe. After EINTR it can go on; after any other error only TakeBlobs is left.
 class Writer {
  public:
-  // The allocator's blobs must have this chunk size.
-  Writer(Targets& targets, Allocator& allocator, MemoryBudget& budget, uint32_t chunk_size);
+  // The allocator's blobs must be cut in this way.
+  Writer(Targets& targets, Allocator& allocator, MemoryBudget& budget, uint32_t chunk_size,
+         uint32_t data_shards = 0);
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;
   ~Writer();  // Abandons the blobs that were not taken.
@@ -66,12 +68,17 @@ class Writer {
     fabric::Slice bytes;
     MemoryBudget::Charge charge;
   };
+  struct Stripe {
+    std::vector<fabric::Slice> pieces;
+    std::vector<MemoryBudget::Charge> charges;
+  };
   class Attempt;
 
   absl::Status MakeRoom(size_t wanted, Patience& patience);
-  // Sends what is waiting, and returns once at most `limit` chunks are not yet durable.
+  // Sends what is waiting, and returns once at most `limit` stripes are not yet durable.
   absl::Status Drain(size_t limit, Patience& patience);
   absl::Status StartBlob(Patience& patience);
+  void EndPiece();
   void EndBlob();
   size_t Window() const;
 
@@ -79,12 +86,14 @@ class Writer {
   Allocator& allocator_;
   MemoryBudget& budget_;
   const uint32_t chunk_size_;
+  const uint32_t data_shards_;
 
   uint64_t size_ = 0;
   bool ended_ = false;
   bool behind_ = false;               // A wait for room in the window was cut short.
   Chunk tail_;                        // Being filled.
-  std::deque<Chunk> unsent_;          // They follow the chunks of attempt_.
+  Stripe filling_;                    // The full pieces that come before tail_.
+  std::deque<Stripe> unsent_;         // They follow those of attempt_.
   std::shared_ptr<Attempt> attempt_;  // The current blob.
   std::vector<WrittenBlob> written_;
   std::vector<TargetId> full_;

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/tree_progress.h"
 #include "client/mount_origin.h"
+#include "client/path_walk.h"
 #include "common/cluster_config.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -13,17 +14,16 @@
 namespace millrace::cli {
 namespace {
 
-constexpr std::string_view kScheme = "millrace://";
-
 struct CloneFlags {
   std::string source;
   std::string destination;
 };
 
 absl::StatusOr<client::MountOrigin> Resolve(const std::string& path, const std::string& cluster) {
-  if (!path.starts_with(kScheme)) return client::FindMountOrigin(path);
+  if (!path.starts_with(client::kScheme)) return client::FindMountOrigin(path);
   ASSIGN_OR_RETURN(ClusterConfig config, ClusterConfig::Load(cluster));
-  return client::MountOrigin{.config = std::move(config), .path = path.substr(kScheme.size())};
+  return client::MountOrigin{.config = std::move(config),
+                             .path = path.substr(client::kScheme.size())};
 }
 
 absl::Status Clone(const CloneFlags& flags, const std::string& cluster) {

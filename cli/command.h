@@ -13,6 +13,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "common/erasure_code.h"
 
 namespace millrace::cli {
 
@@ -32,6 +34,12 @@ struct Number {
 struct Size {
   std::optional<uint64_t>* value;  // Never 0.
 };
+struct Period {
+  std::optional<absl::Duration>* value;
+};
+struct Erasure {
+  std::optional<ErasureCode>* value;
+};
 struct Words {
   std::vector<std::string>* value;  // Separated by commas. The option may be repeated.
   std::vector<std::string> choices = {};
@@ -43,7 +51,7 @@ struct Required {
 struct Parameter {
   std::string usage;  // "DIR", "--json" or "--targets N".
   std::string help;   // If empty, --help leaves the parameter out.
-  std::variant<Switch, Text, Number, Size, Words, Required> kind;
+  std::variant<Switch, Text, Number, Size, Period, Erasure, Words, Required> kind;
 };
 
 struct Command {
@@ -66,12 +74,16 @@ Command BenchCommand();
 Command CloneCommand();
 Command DemoCommand();
 Command DownCommand();
+Command FsckCommand();
 Command LayoutCommand();
 Command LocateCommand();
+Command MetaCommand();
 Command MountCommand();
+Command NodeCommand();
 Command SnapshotCommand();
 Command StatusCommand();
 Command SyncCommand();
+Command TargetCommand();
 Command UmountCommand();
 Command UpCommand();
 

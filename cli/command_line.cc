@@ -51,6 +51,16 @@ absl::Status Store(const Size& size, const std::string& word) {
   return *size.value == 0 ? UsageError("the size must be more than 0") : absl::OkStatus();
 }
 
+absl::Status Store(const Period& period, const std::string& word) {
+  ASSIGN_OR_RETURN(*period.value, ParseDuration(word));
+  return absl::OkStatus();
+}
+
+absl::Status Store(const Erasure& erasure, const std::string& word) {
+  ASSIGN_OR_RETURN(*erasure.value, ErasureCode::Parse(word));
+  return absl::OkStatus();
+}
+
 absl::Status Store(const Words& words, const std::string& list) {
   for (const std::string_view word : absl::StrSplit(list, ',')) {
     RETURN_IF_ERROR(CheckChoice(words.value->emplace_back(word), words.choices));

@@ -72,7 +72,7 @@ Command LocateCommand() {
   return {
       .name = "locate",
       .summary = "Show which hosts and targets hold a file's bytes",
-      .details = "Each copy counts.",
+      .details = "Each copy counts, and so does parity.",
       .example = "millrace locate /mnt/data/checkpoints/step-1000.pt",
       .parameters = {{"PATH", "A file", Required{&flags->path}},
                      {"--json", "Print JSON", Switch{&flags->json}}},

@@ -25,7 +25,8 @@ Command Program() {
           "mkdir ~/data && millrace mount ~/data --cluster ~/cluster",
       .subcommands = {UpCommand(), DownCommand(), MountCommand(), UmountCommand(), StatusCommand(),
                       SnapshotCommand(), CloneCommand(), SyncCommand(), LayoutCommand(),
-                      LocateCommand(), BenchCommand(), DemoCommand()},
+                      LocateCommand(), TargetCommand(), NodeCommand(), FsckCommand(), MetaCommand(),
+                      BenchCommand(), DemoCommand()},
   };
 }
 

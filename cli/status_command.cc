@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iostream>
 #include <memory>
 #include <set>
@@ -5,9 +6,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "cli/command.h"
 #include "cli/json.h"
+#include "cli/target_report.h"
 #include "cli/terminal.h"
+#include "cli/work_report.h"
 #include "client/cluster_status.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -49,22 +53,37 @@ std::string Providers(const proto::ClusterStatus& status) {
   return absl::StrJoin(providers, ",");
 }
 
-std::string Address(const proto::TargetInfo& target) {
-  const proto::FabricAddress& address = target.address();
-  return HostPort{.host = address.host(), .port = static_cast<uint16_t>(address.port())}.ToString();
+Json WorkJson(const proto::ClusterStatus::Work& work) {
+  return Json::Object{
+      {"repair_blobs", work.repair_blobs()},
+      {"drain_blobs", work.drain_blobs()},
+      {"convert_blobs", work.convert_blobs()},
+      {"rebalancing", work.rebalancing()},
+      {"surveying", work.surveying()},
+      {"bytes_done", work.bytes_done()},
+      {"bytes_left", work.bytes_left()},
+      {"seconds_left", work.has_seconds_left() ? Json(work.seconds_left()) : Json(nullptr)},
+      {"stuck_blobs", work.stuck_blobs()},
+      {"stuck_because", work.stuck_blobs() > 0 ? Json(work.stuck_because()) : Json(nullptr)}};
 }
 
-Json::Object TargetJson(const proto::ClusterStatus::Target& target) {
-  const proto::TargetInfo& info = target.info();
-  return {{"id", info.id()},
-          {"name", info.name()},
-          {"host", info.host()},
-          {"path", target.path()},
-          {"state", info.up() ? "up" : "down"},
-          {"used_bytes", target.used_bytes()},
-          {"capacity_bytes", target.capacity_bytes()},
-          {"provider", info.address().provider()},
-          {"address", Address(info)}};
+Json LastBackupJson(const proto::ClusterStatus& status) {
+  if (status.last_backup() == 0) return nullptr;
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", absl::FromUnixNanos(status.last_backup()),
+                          absl::UTCTimeZone());
+}
+
+std::string DescribeLastBackup(const proto::ClusterStatus& status) {
+  if (status.last_backup() == 0) return "none";
+  const absl::Duration age = absl::Now() - absl::FromUnixNanos(status.last_backup());
+  return millrace::FormatDuration(std::max(age, absl::ZeroDuration())) + " ago";
+}
+
+std::string DescribeMoves(const proto::ClusterStatus::Work& work) {
+  const std::string text = DescribeWork(work);
+  if (text.empty()) return work.surveying() ? "looking for work" : "none";
+  if (work.stuck_blobs() == 0) return text;
+  return absl::StrCat(text, "; ", WithCommas(work.stuck_blobs()), " stuck: ", work.stuck_because());
 }
 
 Json::Object ReportJson(const Report& report) {
@@ -74,8 +93,7 @@ Json::Object ReportJson(const Report& report) {
                               {"role", report.answered ? "leader" : "unreachable"},
                               {"address", report.config.metads.front().ToString()},
                               {"metrics", nullptr}};
-  Json::Array targets;
-  for (const auto& target : status.targets()) targets.emplace_back(TargetJson(target));
+  const Json::Array targets = TargetsJson(status);
   return {{"health", Health(status)},
           {"problems", Json::Array(status.problems().begin(), status.problems().end())},
           {"warnings", Json::Array(status.warnings().begin(), status.warnings().end())},
@@ -86,6 +104,9 @@ Json::Object ReportJson(const Report& report) {
           {"blobs", Json::Object{{"total", known(status.blobs())},
                                  {"degraded", known(status.degraded_blobs())},
                                  {"lost", known(status.lost_blobs())}}},
+          {"bad_chunks", known(status.bad_copies())},
+          {"work", known(WorkJson(status.work()))},
+          {"last_backup", LastBackupJson(status)},
           {"inodes", known(status.inodes())},
           {"clients", known(status.clients())}};
 }
@@ -99,17 +120,15 @@ void PrintDaemons(const Report& report) {
                               Count(status.clients(), "client"))},
       {"Fabric:", status.targets().empty() ? "no target has joined" : Providers(status)},
       {"Inodes:", WithCommas(status.inodes())},
-      {"Blobs:", absl::StrCat(WithCommas(status.blobs()), " (", WithCommas(status.degraded_blobs()),
-                              " degraded, ", WithCommas(status.lost_blobs()), " lost)")},
+      {"Blobs:",
+       absl::StrCat(
+           WithCommas(status.blobs()), " (", WithCommas(status.degraded_blobs()), " degraded, ",
+           WithCommas(status.lost_blobs()), " lost)",
+           status.bad_copies() == 0 ? "" : ", with " + Count(status.bad_copies(), "bad chunk"))},
+      {"Moves:", DescribeMoves(status.work())},
+      {"Backup:", DescribeLastBackup(status)},
   });
-  Table targets = {{"ID", "TARGET", "STATE", "USED", "CAPACITY", "HOST", "ADDRESS", "PATH"}};
-  for (const auto& target : status.targets()) {
-    const proto::TargetInfo& info = target.info();
-    targets.push_back({absl::StrCat(info.id()), info.name(), info.up() ? "up" : "down",
-                       FormatSize(target.used_bytes()), FormatSize(target.capacity_bytes()),
-                       info.host(), Address(info), target.path()});
-  }
-  if (targets.size() > 1) std::cout << '\n' << FormatTable(targets);
+  if (!status.targets().empty()) std::cout << '\n' << FormatTargets(status);
 }
 
 void Print(const Report& report) {
@@ -147,7 +166,7 @@ Command StatusCommand() {
   const auto flags = std::make_shared<StatusFlags>();
   return {
       .name = "status",
-      .summary = "Show the cluster's health, daemons and space",
+      .summary = "Show the cluster's health, daemons, space and repairs",
       .details = "Problems need a person now. Warnings are advice.",
       .example = "millrace status --cluster ~/cluster --check",
       .parameters = {{"--check", "Exit with 1 on any problem", Switch{&flags->check}},

@@ -24,14 +24,27 @@ TEST(Survival, AgreesWithDealingCopiesToHostsInTurn) {
       ++held[host];
       ++dealt;
     }
-    const Survival survival = Survival::Of(copies, hosts);
+    const Survival survival = Survival::Of(copies, 0, hosts);
     EXPECT_EQ(survival.targets, copies - 1) << seed;
     EXPECT_EQ(survival.hosts, held.size() - std::ranges::count(held, 0) - 1) << seed;
   }
 }
 
+TEST(Survival, CountsTheHostsWithTheMostShards) {
+  const auto hosts_survived = [](const std::vector<std::string>& hosts) {
+    const Survival survival = Survival::Of(3, 4, hosts);
+    EXPECT_EQ(survival.targets, 2);
+    return survival.hosts;
+  };
+  EXPECT_EQ(hosts_survived({"a", "a", "a", "b", "b", "b"}), 0);
+  EXPECT_EQ(hosts_survived({"a", "a", "a", "a", "b", "c"}), 0);
+  EXPECT_EQ(hosts_survived({"a", "a", "b", "b", "c", "c", "d", "d"}), 1);
+  EXPECT_EQ(hosts_survived({"a", "a", "b", "c", "d", "e", "f"}), 2);
+  EXPECT_FALSE(Survival::Of(3, 4, {"a", "b", "c", "d", "e"}).writable);
+}
+
 TEST(Survival, PromisesNothingWithTooFewTargets) {
-  const Survival survival = Survival::Of(3, {"a", "b"});
+  const Survival survival = Survival::Of(3, 0, {"a", "b"});
   EXPECT_FALSE(survival.writable);
   EXPECT_EQ(survival.targets, 0);
   EXPECT_EQ(survival.hosts, 0);

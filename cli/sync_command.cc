@@ -13,6 +13,7 @@
 #include "cli/sync_progress.h"
 #include "cli/terminal.h"
 #include "client/mount_origin.h"
+#include "client/path_walk.h"
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -23,8 +24,6 @@
 
 namespace millrace::cli {
 namespace {
-
-constexpr std::string_view kClusterScheme = "millrace://";
 
 struct SyncFlags {
   std::string source;
@@ -63,9 +62,9 @@ absl::StatusOr<std::unique_ptr<sync::Tree>> OpenTree(const std::string& place, s
     if (!tree.ok()) return UsageError(tree.status().message());
     return tree;
   }
-  if (place.starts_with(kClusterScheme)) {
+  if (place.starts_with(client::kScheme)) {
     ASSIGN_OR_RETURN(const ClusterConfig config, ClusterConfig::Load(cluster));
-    return sync::ClusterTree(config, place.substr(kClusterScheme.size()), role,
+    return sync::ClusterTree(config, place.substr(client::kScheme.size()), role,
                              OptionsFor(cluster));
   }
   const absl::StatusOr<client::MountOrigin> origin = client::FindMountOrigin(place);

@@ -67,6 +67,21 @@ std::string FormatTable(const Table& rows) {
   return text;
 }
 
+void PrintWarning(std::string_view warning) {
+  std::cerr << "Warning: " << Printable(warning) << '\n';
+}
+
+StatusLine::~StatusLine() {
+  if (last_drawn_ != absl::InfinitePast()) std::cerr << kEraseLine;
+}
+
+void StatusLine::Show(std::string_view text) {
+  const absl::Time now = Clock::Real().Now();
+  if (now - last_drawn_ < absl::Milliseconds(100) || isatty(STDERR_FILENO) != 1) return;
+  last_drawn_ = now;
+  std::cerr << absl::StrCat(kEraseLine, text);
+}
+
 Progress::Progress(std::string label, uint64_t total_bytes)
     : label_(std::move(label)),
       total_bytes_(total_bytes),

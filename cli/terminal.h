@@ -31,6 +31,23 @@ std::string Count(uint64_t number, std::string_view one, std::string_view many =
 using Table = std::vector<std::vector<std::string>>;
 std::string FormatTable(const Table& rows);
 
+// To standard error.
+void PrintWarning(std::string_view warning);
+
+// A line that is rewritten as work goes on, if standard error is a terminal.
+class StatusLine {
+ public:
+  StatusLine() = default;
+  StatusLine(const StatusLine&) = delete;
+  StatusLine& operator=(const StatusLine&) = delete;
+  ~StatusLine();  // Erases it.
+
+  void Show(std::string_view text);  // Does nothing if the last text has only just appeared.
+
+ private:
+  absl::Time last_drawn_ = absl::InfinitePast();
+};
+
 // Measures a piece of work, and shows how far it is if standard error is a terminal. Thread-safe.
 class Progress {
  public:

@@ -15,18 +15,17 @@ namespace {
 struct UpFlags {
   std::string dir;
   ClusterWishes wishes;
-  std::optional<std::string> erasure;
   std::optional<uint32_t> metads;
 };
 
 absl::Status Up(const UpFlags& flags) {
-  if (flags.erasure) {
-    if (flags.wishes.copies) return UsageError("give either --copies or --erasure, not both");
-    return Error(ENOTSUP, "--erasure is not supported yet: use --copies");
+  if (flags.wishes.erasure && flags.wishes.copies) {
+    return UsageError("give either --copies or --erasure, not both");
   }
   if (flags.metads > 1) return Error(ENOTSUP, "--metads above 1 is not supported yet");
   ASSIGN_OR_RETURN(const StartedCluster cluster, StartCluster(flags.dir, flags.wishes));
 
+  for (const std::string& note : cluster.notes) std::cout << Printable(note) << "\n";
   std::cout << (cluster.started.empty() ? "Every daemon was already running"
                                         : "Started " + absl::StrJoin(cluster.started, ", "))
             << ".\nThe cluster is up, with " << Count(cluster.record.targets(), "target") << " on "
@@ -48,15 +47,21 @@ Command UpCommand() {
       .details =
           "Run again, it starts whichever daemons are not running, with their data and at\n"
           "their old addresses. It keeps earlier settings, and can add targets or change\n"
-          "their capacity.",
+          "their capacity. A target whose directory is gone counts as a replaced drive: it\n"
+          "is removed, and an empty one takes its place.",
       .example = "millrace up ~/cluster --targets 4 --capacity 100G",
       .parameters =
           {
               {"DIR", "Where the cluster keeps its data and logs", Required{&flags->dir}},
-              {"--targets N", "How many targets (default: 3)",
+              {"--targets N", "How many targets (default: 3, or K+M)",
                Number{&wishes.targets, 1, kMaxLocalTargets}},
               {"--copies N", "Copies of each chunk (default: 2, or 1 with one target)",
                Number{&wishes.copies, 1, kMaxCopies}},
+              {"--erasure K+M", "K data and M parity shards, instead of copies",
+               Erasure{&wishes.erasure}},
+              {"--repair-delay T",
+               "How long a target may be silent before repair starts (default: 10m)",
+               Period{&wishes.repair_delay}},
               {"--capacity SIZE", "Of each target (default: all free space)",
                Size{&wishes.capacity_bytes}},
               {"--provider P", "auto, tcp, verbs or efa (default: auto). RDMA needs --insecure",
@@ -65,7 +70,6 @@ Command UpCommand() {
                Text{&wishes.listen}},
               {"--insecure", "Allow listening beyond loopback, where nobody is authenticated",
                Switch{&wishes.insecure}},
-              {"--erasure K+M", "", Text{&flags->erasure}},
               {"--metads N", "", Number{&flags->metads, 1, 9}},
           },
       .run = [flags](const std::string&) { return Up(*flags); },

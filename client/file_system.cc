@@ -90,10 +90,11 @@ blob::Targets::Options FileSystem::TargetsOptions(blob::Targets::OpenCaller open
 Session::Options FileSystem::SessionOptions(StreamOpener open_stream, Observers& observers) {
   return {
       .cluster = config_.id,
-      .open_stream = open_stream ? std::move(open_stream) : GrpcStreams(config_.metads.front()),
+      .open_stream = open_stream ? std::move(open_stream) : SocketStreams(config_.metads.front()),
       .list_open_files = [this](bool anyway) { return open_files_.List(anyway); },
       .on_target = [this](const proto::TargetInfo& target) { targets_.Update(target); },
       .on_unlocked = [this](InodeId inode) { lock_waiters_.Wake(inode); },
+      .on_renewal = [this] { allocations_.Prune(); },
       .on_sparse_packs = [this] { repacker_.Wake(); },
       .on_dropped = std::move(observers.on_dropped),
       .copies_lapse = std::move(observers.copies_lapse),

@@ -34,7 +34,7 @@ class FileSystem {
     OpenFiles::OnWritten on_written;
   };
 
-  // For a relay, and for tests that inject faults. The defaults are gRPC and libfabric.
+  // For a relay, and for tests that inject faults. The defaults are a socket and libfabric.
   struct Transports {
     StreamOpener open_stream;
     blob::Targets::OpenCaller open_caller;

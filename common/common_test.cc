@@ -44,6 +44,25 @@ TEST(Sizes, RefuseWhatIsNoSizeOrOverflows) {
   }
 }
 
+TEST(Durations, ParseWithAUnitOrAsSeconds) {
+  const std::vector<std::pair<std::string, int>> cases = {
+      {"0", 0}, {"45", 45}, {"90s", 90}, {"10m", 600}, {"1.5h", 5400}, {"2d", 172'800}};
+  for (const auto& [text, seconds] : cases) {
+    EXPECT_EQ(ParseDuration(text).value_or(absl::InfiniteDuration()), absl::Seconds(seconds))
+        << text;
+  }
+  for (const char* text : {"", "s", "-1s", "1w", "5ms", "1h30m", "nan", "inf", "1e30d"}) {
+    EXPECT_THAT(ParseDuration(text), FailsSaying(EINVAL, "is not a time")) << text;
+  }
+}
+
+TEST(Durations, FormatRoughly) {
+  EXPECT_EQ(millrace::FormatDuration(absl::Seconds(45)), "45 s");
+  EXPECT_EQ(millrace::FormatDuration(absl::Minutes(12)), "12 min");
+  EXPECT_EQ(millrace::FormatDuration(absl::Minutes(210)), "3.5 h");
+  EXPECT_EQ(millrace::FormatDuration(absl::Hours(72)), "3 days");
+}
+
 TEST(Sizes, FormatInBinaryUnits) {
   EXPECT_EQ(FormatSize(0), "0 B");
   EXPECT_EQ(FormatSize(1023), "1023 B");

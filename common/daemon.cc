@@ -25,10 +25,6 @@ sigset_t StopSignals() {
 }  // namespace
 
 void InitDaemon(const std::string& name) {
-  // With these off, the thread that waits on a completion queue reads the socket itself. gRPC's
-  // default hands each message through three threads of a pool, which doubles the cost of a call.
-  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
-
   absl::InitializeLog();
   spdlog::set_default_logger(spdlog::stderr_logger_mt(name));
   spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %l %n: %v");

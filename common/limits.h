@@ -22,6 +22,9 @@ inline constexpr uint32_t kMaxChunkSize = 4 * kMiB;
 inline constexpr uint64_t kMaxBlobSize = 256 * kMiB;
 inline constexpr uint32_t kMaxCopies = 8;
 inline constexpr uint32_t kMaxStripeWidth = 64;
+inline constexpr uint32_t kMinDataShards = 2;
+inline constexpr uint32_t kMaxDataShards = 24;
+inline constexpr uint32_t kChunkNumbers = 1 << 27;  // Every chunk's number is below this.
 
 // One request to a target. Each range counts as whole frames.
 inline constexpr size_t kMaxRequestRanges = 512;

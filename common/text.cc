@@ -39,6 +39,27 @@ absl::StatusOr<uint64_t> ParseSize(std::string_view text) {
   return size;
 }
 
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
+  constexpr std::string_view kUnits = "smhd";
+  constexpr std::array kSeconds = {1, 60, 3600, 86400};
+  std::string_view number = text;
+  const size_t unit = text.empty() ? std::string_view::npos : kUnits.find(text.back());
+  if (unit != std::string_view::npos) number.remove_suffix(1);
+  double count = 0;
+  if (!absl::SimpleAtod(number, &count) || std::isnan(count) || count < 0 || count > 1e8) {
+    return Error(EINVAL, Quote(text) + " is not a time: write it like 90s, 10m, 2h or 1d");
+  }
+  return absl::Seconds(count * (unit == std::string_view::npos ? 1 : kSeconds[unit]));
+}
+
+std::string FormatDuration(absl::Duration duration) {
+  const double seconds = absl::ToDoubleSeconds(duration);
+  if (seconds < 100) return absl::StrFormat("%.0f s", seconds);
+  if (seconds < 100 * 60) return absl::StrFormat("%.0f min", seconds / 60);
+  if (seconds < 48 * 3600) return absl::StrFormat("%.1f h", seconds / 3600);
+  return absl::StrFormat("%.0f days", seconds / 86400);
+}
+
 std::string FormatSize(uint64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto amount = static_cast<double>(bytes);

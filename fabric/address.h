@@ -17,6 +17,20 @@ struct Address {
   std::string name;  // The provider's own form, which identifies the endpoint.
 
   bool operator==(const Address&) const = default;
+
+  // Conversions to and from proto::FabricAddress. As templates they keep protobuf out of the
+  // fabric.
+  template <typename Proto>
+  static Address FromProto(const Proto& proto) {
+    return {proto.provider(), proto.host(), static_cast<uint16_t>(proto.port()), proto.name()};
+  }
+  template <typename Proto>
+  void ToProto(Proto* proto) const {
+    proto->set_provider(provider);
+    proto->set_host(host);
+    proto->set_port(port);
+    proto->set_name(name);
+  }
 };
 
 }  // namespace millrace::fabric

@@ -108,7 +108,7 @@ void BufferPool::Return(Shelves::iterator shelf, char* memory) {
   shelf->returned.clear();
   idle_.splice(idle_.begin(), partial, shelf);
   idle_bytes_ += shelf->slab->memory().size();
-  while (idle_bytes_ > max_idle_bytes_) {
+  while (idle_bytes_ > std::max(max_idle_bytes_, mapped_bytes_ - idle_bytes_)) {
     const size_t size = idle_.back().slab->memory().size();
     idle_bytes_ -= size;
     mapped_bytes_ -= size;

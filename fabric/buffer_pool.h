@@ -2,7 +2,8 @@
 //
 // Sizes are rounded up to a class, and a slab is cut into buffers of one class. A slab whose
 // buffers have all come back is idle: it can be cut anew for another class, and beyond a bound it
-// is unmapped.
+// is unmapped. The bound is at least what is lent, since a reader of large batches gives back as
+// much as it holds, and wants it again at once.
 #pragma once
 
 #include <cstddef>

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/clock.h"
 #include "common/error.h"
+#include "common/machine.h"
 #include "common/text.h"
 #include "fabric/buffer_pool.h"
 #include "fabric/endpoint.h"
@@ -212,7 +213,7 @@ absl::StatusOr<std::unique_ptr<Caller>> OpenCaller(const Address& peer,
 }
 
 absl::StatusOr<std::unique_ptr<Caller>> Caller::Open(const Address& peer) {
-  return OpenCaller(peer, {});
+  return OpenSpreadingCaller(peer, {.max_lanes = ScaledByCores(4, 8)});
 }
 
 }  // namespace millrace::fabric

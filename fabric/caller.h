@@ -21,7 +21,7 @@ namespace millrace::fabric {
 class Caller {
  public:
   // The reply is valid only during the callback, which runs on the fabric's thread and must not
-  // block. It may make calls.
+  // block. It may make calls, unless the caller is being destroyed.
   using Callback = absl::AnyInvocable<void(absl::StatusOr<std::string_view> reply) &&>;
 
   // Opens the provider of `peer`, on the interface that leads to it. Other peers must use the same.

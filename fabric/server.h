@@ -73,10 +73,12 @@ struct ServerOptions {
   // an error.
   std::string provider = "auto";
   std::string host = "127.0.0.1";
-  uint16_t port = 0;  // 0 for any.
+  uint16_t port = 0;     // 0 for any.
+  unsigned workers = 1;  // The first has `port`. Each of the others takes a free one.
 
-  // A call counts its data against these bounds from when it is handled until the last of its bytes
-  // is sent. Calls beyond them wait their turn, so the bounds also limit a handler's buffers.
+  // A call counts its data against its worker's bounds from when it is handled until the last of
+  // its bytes is sent. Calls beyond them wait their turn, so the bounds also limit a handler's
+  // buffers.
   size_t max_bytes = size_t{192} << 20;
   size_t max_bytes_per_peer = size_t{24} << 20;
 };
@@ -97,9 +99,10 @@ class Server {
   // exchanges can still be destroyed, on any thread, until the server is.
   virtual void Stop() = 0;
 
-  virtual const Address& address() const = 0;
+  virtual const std::vector<Address>& addresses() const = 0;  // One for each worker.
+  const Address& address() const { return addresses().front(); }
 
-  // As Caller::Allocate. Thread-safe.
+  // As Caller::Allocate. Thread-safe. On a worker's thread it draws on that worker's own memory.
   virtual absl::StatusOr<std::shared_ptr<Buffer>> Allocate(size_t size) = 0;
 };
 

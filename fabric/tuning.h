@@ -22,6 +22,9 @@ struct CallerTuning {
   absl::Duration max_trouble = absl::Minutes(1);
 
   absl::Duration forget_after = absl::Minutes(5);  // Of a peer with no calls.
+
+  size_t max_lanes = 1;
+  size_t lane_bytes = size_t{4} << 20;  // What a lane has in flight before the next is used.
 };
 
 struct ServerTuning {
@@ -41,6 +44,8 @@ struct ServerTuning {
 };
 
 absl::StatusOr<std::unique_ptr<Caller>> OpenCaller(const Address& peer, const CallerTuning& tuning);
+absl::StatusOr<std::unique_ptr<Caller>> OpenSpreadingCaller(const Address& peer,
+                                                            const CallerTuning& tuning);
 absl::StatusOr<std::unique_ptr<Server>> OpenServer(const ServerOptions& options,
                                                    const ServerTuning& tuning);
 

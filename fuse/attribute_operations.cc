@@ -12,6 +12,7 @@
 #include "common/acl.h"
 #include "common/error.h"
 #include "common/limits.h"
+#include "common/stripes.h"
 #include "fuse/request.h"
 
 namespace millrace::fuse {
@@ -144,8 +145,9 @@ void StatFs(fuse_req_t raw, fuse_ino_t inode) {
                      request.files().GetAttr(request.context(), request.Inode(inode)));
     ASSIGN_OR_RETURN(const proto::Space space, request.files().GetSpace(request.context()));
     // Counted in the bytes of files that have the layout of this directory.
-    const uint64_t stored_per_block =
-        uint64_t{kFrameSize} * std::max(node->attr.layout().copies(), 1U);
+    const proto::Layout& layout = node->attr.layout();
+    const uint64_t stored_per_block = uint64_t{kFrameSize} * std::max(TargetsNeeded(layout), 1U) /
+                                      std::max(layout.data_shards(), 1U);
     const uint64_t free =
         space.capacity_bytes() - std::min(space.used_bytes(), space.capacity_bytes());
     struct statvfs result{};

@@ -28,6 +28,7 @@ void Mounted::Keep(std::unique_ptr<client::Handle> handle, fuse_file_info& info)
   kernel.NoteOpen(node->attr);
   if (S_ISREG(node->attr.mode())) {
     info.keep_cache = 1;  // NoteOpen has dropped the pages if they were old.
+    info.noflush = client::IsFrozen(node->id()) ? 1 : 0;  // It has neither writes nor locks.
     // The page cache would put appends where this machine believes that the file ends.
     const bool appends = handle->writable() && (handle->flags() & O_APPEND) != 0;
     // A handle that cannot read cannot be mapped, and filling pages for it would cost a copy.

@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "metad/admin/admin.h"
+#include "metad/admin/backup.h"
 #include "metad/targets/health.h"
 
 namespace millrace::metad {
@@ -32,7 +34,7 @@ void ReplyWhenDurable(Syncer& syncer, Reply& reply, Core::Done done) {
 
 }  // namespace
 
-absl::Status Core::Format(Journal& journal, const Clock& clock, uint32_t copies,
+absl::Status Core::Format(Journal& journal, const Clock& clock, const proto::Layout& layout,
                           uint32_t name_hash_bits) {
   proto::Attr root;
   root.set_inode(kRootInode.value());
@@ -46,8 +48,7 @@ absl::Status Core::Format(Journal& journal, const Clock& clock, uint32_t copies,
   root.set_atime(root.ctime());
   root.set_version(1);
   root.set_data_version(1);
-  root.mutable_layout()->set_copies(copies);
-  root.mutable_layout()->set_chunk_size(kDefaultChunkSize);
+  *root.mutable_layout() = layout;
   return Store::Format(journal, root, name_hash_bits);
 }
 
@@ -63,8 +64,9 @@ Core::Core(CoreOptions options, std::unique_ptr<Store> store, const Clock& clock
     : options_(std::move(options)),
       store_(std::move(store)),
       awake_clock_(clock),
-      targets_(*store_, awake_clock_),
+      targets_(*store_, clock, awake_clock_, options_.repair_delay),
       blobs_(*store_, targets_, clock),
+      healer_(*store_, awake_clock_, targets_, blobs_),
       snapshots_(*store_, blobs_),
       leases_(clock, options_.lease),
       emptying_(leases_, ClientId()),
@@ -135,12 +137,15 @@ void Core::Heartbeat(const proto::Heartbeat& request, proto::HeartbeatReply& rep
   reply.set_protocol(*protocol);
   reply.set_target(target->value());
 
+  targets_.Instruct(*target, reply);
+  if (const absl::Status taken = healer_.Exchange(*target, request, reply); !taken.ok())
+    return done(taken);
   if (targets_.MayDeleteOn(*target)) {
     absl::StatusOr<DeleteOrders> orders = blobs_.orders().Exchange(*target, request.done());
     if (!orders.ok()) return done(orders.status());
     *reply.mutable_orders() = *std::move(orders);
   }
-  if (request.target() == 0 || !reply.orders().empty()) {
+  if (request.target() == 0 || !reply.orders().empty() || !reply.moves().empty() || reply.trust()) {
     return ReplyWhenDurable(store_->syncer(), reply, std::move(done));
   }
   reply.set_journal_position(store_->syncer().durable_position());
@@ -170,13 +175,14 @@ absl::Status Core::FillStatus(proto::ClusterStatus& status) {
   status.set_inodes(store_->inode_count());
   status.set_clients(registry_.size());
 
+  proto::Counter last_backup;
+  RETURN_IF_ERROR(
+      store_->latest().Find(Key(Table::kSingles, Single::kLastBackup), last_backup).status());
+  status.set_last_backup(last_backup.value());
+  *status.mutable_work() = healer_.Report();
   const std::vector<Target> targets = targets_.All();
-  std::set<uint32_t> down;
-  for (const Target& target : targets) {
-    if (!target.up) down.insert(target.id().value());
-  }
-  ASSIGN_OR_RETURN(const BlobCounts blobs, blobs_.Count(down));
-  AssessHealth(targets, blobs, store_->failure(), status);
+  ASSIGN_OR_RETURN(const BlobCounts blobs, blobs_.Count(targets_.FindAbsences()));
+  AssessHealth(targets, blobs, *store_, tables_.clock.WallNanos(), status);
   return absl::OkStatus();
 }
 
@@ -188,10 +194,34 @@ proto::ClusterStatus Core::Status(const proto::GetStatus& request) {
   return status;
 }
 
+proto::AdminReply Core::Administer(const proto::AdminRequest& request) {
+  const Administration admin{.clock = tables_.clock,
+                             .store = *store_,
+                             .targets = targets_,
+                             .blobs = blobs_,
+                             .healer = healer_,
+                             .changing = changing_targets_};
+  proto::AdminReply reply;
+  absl::Status result = CheckCluster(request.cluster());
+  if (result.ok()) result = metad::Administer(admin, request, reply);
+  if (!result.ok()) ToProto(result, reply.mutable_error());
+  return reply;
+}
+
+absl::Status Core::Backup(const proto::GetBackup& request,
+                          absl::FunctionRef<absl::Status(std::string)> write) {
+  RETURN_IF_ERROR(CheckCluster(request.cluster()));
+  proto::BackupPiece::Head head;
+  head.set_format(kFormat);
+  head.set_cluster(options_.cluster);
+  head.set_time(tables_.clock.WallNanos());
+  return WriteBackup(*store_->Snapshot(), head, write);
+}
+
 absl::Duration Core::KeepTime() {
   awake_clock_.Tick();
   for (const auto& resume : leases_.Expire()) resume();
-  targets_.MarkOverdueDown();
+  targets_.KeepTime();
   registry_.EndSilent(options_.client_timeout);
   return std::min(kTickPeriod, leases_.NextExpiry() - tables_.clock.Now());
 }

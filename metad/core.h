@@ -3,24 +3,39 @@
 //   store/    the database, its journal, transactions
 //   files/    directories, extent maps and extended attributes, as they lie in the store
 //   targets/  targets, placement, blobs and their deletion
+//   healing/  which blobs to move, where, and when
+//   admin/    what administrators ask for; audit/ is its check of the records
 //   trees/    views, snapshots, and trees that are out of sight
 //   clients/  registrations, leases, locks and open files
 //   calls/    what clients ask for
 //
 // A call runs on the thread that received it. One that must wait, for a recall or a sync, becomes a
 // callback, and is finished by the thread that ends the wait. Locks are taken in this order: the
-// registry's, a transaction's, a registration's, any other table's, an outbox's.
+// registry's or the healer's, a transaction's, a registration's, any other table's, an outbox's.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <string_view>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/clock.h"
 #include "metad/awake_clock.h"
 #include "metad/calls/call.h"
 #include "metad/clients/registry.h"
+#include "metad/healing/healer.h"
+#include "proto/admin.pb.h"
 
 namespace millrace::metad {
+
+// Of the directory, the database and its backups.
+inline constexpr int kFormat = 1;
 
 struct CoreOptions {
   std::string cluster;
@@ -28,6 +43,7 @@ struct CoreOptions {
   absl::Duration lease;
   absl::Duration client_timeout;
   std::string boot;  // Changes whenever batches that were not synced may have been lost.
+  absl::Duration repair_delay = absl::Minutes(10);
 };
 
 // Thread-safe.
@@ -37,7 +53,7 @@ class Core {
   using Done = std::function<void(const absl::Status&)>;
 
   // Makes the root directory, which belongs to the user who runs this.
-  static absl::Status Format(Journal& journal, const Clock& clock, uint32_t copies,
+  static absl::Status Format(Journal& journal, const Clock& clock, const proto::Layout& layout,
                              uint32_t name_hash_bits = kMaxNameHashBits);
 
   // The database, the journal and the clock must outlive the result.
@@ -49,6 +65,7 @@ class Core {
 
   const CoreOptions& options() const { return options_; }
   const Tables& tables() const { return tables_; }
+  Healer& healer() { return healer_; }
   Registry& registry() { return registry_; }
   const AwakeClock& awake_clock() const { return awake_clock_; }
 
@@ -61,6 +78,10 @@ class Core {
   void FindOrphans(const proto::Sweep& request, proto::SweepReply& reply, Done done);
 
   proto::ClusterStatus Status(const proto::GetStatus& request);
+  // These two may take long.
+  proto::AdminReply Administer(const proto::AdminRequest& request);
+  absl::Status Backup(const proto::GetBackup& request,
+                      absl::FunctionRef<absl::Status(std::string)> write);
 
   // Acts on what has timed out, and returns how soon to call it again.
   absl::Duration KeepTime();
@@ -77,6 +98,8 @@ class Core {
   AwakeClock awake_clock_;
   TargetTable targets_;
   BlobTable blobs_;
+  Healer healer_;
+  std::mutex changing_targets_;
   SnapshotTable snapshots_;
   ViewTable views_;
   Discards discards_;

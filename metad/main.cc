@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "common/daemon.h"
+#include "common/flags.h"
 #include "common/limits.h"
 #include "common/text.h"
 #include "metad/server.h"
@@ -25,18 +26,8 @@ void AddSeconds(CLI::App& app, const std::string& flag, absl::Duration& value,
 
 void AddOptions(CLI::App& app, ServerOptions& options) {
   app.add_option("--dir", options.dir, "Where the metadata lies")->type_name("DIR")->required();
-  app.add_option_function<std::string>(
-         "--listen",
-         [&options](const std::string& text) {
-           const absl::StatusOr<HostPort> address = HostPort::Parse(text);
-           if (!address.ok()) {
-             throw CLI::ValidationError("--listen", std::string(address.status().message()));
-           }
-           options.listen = *address;
-         },
-         "The address to serve on")
-      ->type_name("HOST:PORT")
-      ->required();
+  AddParsed(app, "--listen", options.listen, HostPort::Parse, "The address to serve on")
+      ->type_name("HOST:PORT");
   CLI::Option* const format =
       app.add_flag("--format", options.format, "Format DIR if it is missing or empty");
   app.add_option("--copies", options.copies, "Copies in the root's layout, when formatting")
@@ -44,15 +35,31 @@ void AddOptions(CLI::App& app, ServerOptions& options) {
       ->check(CLI::Range(1U, kMaxCopies).description(""))
       ->capture_default_str()
       ->needs(format);
+  AddParsed(app, "--erasure", options.erasure, ErasureCode::Parse,
+            "An erasure code in place of the copies")
+      ->type_name("K+M")
+      ->needs(format)
+      ->excludes("--copies");
+  AddParsed(app, "--repair-delay", options.repair_delay, ParseDuration,
+            "How long a target may be silent before its data is copied anew (default: 10m)")
+      ->type_name("T");
   app.add_option("--cluster-id", options.cluster, "The cluster that DIR must belong to")
       ->type_name("ID");
   app.add_option("--name", options.name, "Its name in logs and in `millrace status`")
       ->type_name("NAME")
       ->capture_default_str();
   app.add_flag("--insecure", options.insecure, "Listen beyond loopback, with no authentication");
+  AddParsed(app, "--cache-size", options.cache_bytes, ParseSize,
+            "Memory for metadata, at least 16M (default: 256M)")
+      ->type_name("SIZE");
   AddSeconds(app, "--lease", options.lease, "How long a silent client may hold others up");
   AddSeconds(app, "--client-timeout", options.client_timeout,
              "How long a silent client keeps its locks and open files");
+}
+
+int ExitStatus(const absl::Status& status) {
+  if (!status.ok()) std::cerr << "millrace-metad: " << status.message() << '\n';
+  return status.ok() ? 0 : kFailure;
 }
 
 int Main(int argc, char** argv) {
@@ -63,18 +70,21 @@ int Main(int argc, char** argv) {
   AddOptions(app, options);
   app.add_option("--ready-fd", ready_fd, "Write a line to this descriptor once it serves")
       ->type_name("N");
+  std::string backup;
+  app.add_option("--restore", backup, "Fill a missing or empty DIR from this backup, and exit")
+      ->type_name("FILE")
+      ->excludes("--format");
   try {
     app.parse(argc, argv);
+    if (backup.empty() && app.count("--listen") == 0) throw CLI::RequiredError("--listen");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
 
+  if (!backup.empty()) return ExitStatus(RestoreBackup(backup, options));
   InitDaemon(options.name);
   const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(options);
-  if (!server.ok()) {
-    std::cerr << "millrace-metad: " << server.status().message() << '\n';
-    return kFailure;
-  }
+  if (!server.ok()) return ExitStatus(server.status());
   spdlog::info("serving cluster {} on {}, from {}", (*server)->cluster(),
                (*server)->address().ToString(), Quote(options.dir.native()));
   ReportReady(ready_fd);

@@ -3,23 +3,34 @@
 #include <spdlog/spdlog.h>
 
 #include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <stop_token>
+#include <string_view>
 #include <thread>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "common/clock.h"
 #include "common/cluster_config.h"
 #include "common/data_directory.h"
+#include "common/error.h"
 #include "common/limits.h"
 #include "common/local_file.h"
+#include "common/text.h"
+#include "metad/admin/backup.h"
 #include "metad/core.h"
+#include "metad/net/service.h"
 #include "metad/reclaim.h"
-#include "metad/service.h"
 #include "metad/targets/layout.h"
+#include "spdlog/spdlog.h"
 
 namespace millrace::metad {
 namespace {
 
-constexpr int kFormat = 1;
 constexpr std::string_view kDatabaseName = "db";
 constexpr absl::Duration kReclaimPeriod = absl::Milliseconds(200);
+constexpr absl::Duration kHealingRetry = absl::Seconds(10);
 constexpr absl::Duration kComplaintPeriod = absl::Minutes(1);
 
 // A thread that calls `step` again and again, each time after the pause that it returned.
@@ -35,6 +46,14 @@ std::jthread Repeat(std::function<absl::Duration()> step) {
   });
 }
 
+proto::Layout RootLayout(const ServerOptions& options) {
+  proto::Layout layout;
+  layout.set_data_shards(options.erasure.data_shards);
+  layout.set_copies(layout.data_shards() != 0 ? options.erasure.parity_shards + 1 : options.copies);
+  layout.set_chunk_size(kDefaultChunkSize);
+  return layout;
+}
+
 absl::Status CheckOptions(const ServerOptions& options) {
   RETURN_IF_ERROR(CheckListenAddress(options.listen, options.insecure));
   if (options.lease < absl::Milliseconds(10) || options.lease > absl::Hours(1)) {
@@ -43,10 +62,7 @@ absl::Status CheckOptions(const ServerOptions& options) {
   if (options.client_timeout < absl::Milliseconds(10)) {
     return Error(EINVAL, "the client time-out must be at least 0.01 seconds");
   }
-  proto::Layout layout;
-  layout.set_copies(options.copies);
-  layout.set_chunk_size(kDefaultChunkSize);
-  return CheckLayout(layout);
+  return CheckLayout(RootLayout(options));
 }
 
 absl::StatusOr<DataDirectory> OpenDirectory(const ServerOptions& options) {
@@ -55,8 +71,8 @@ absl::StatusOr<DataDirectory> OpenDirectory(const ServerOptions& options) {
   if (options.format) {
     directory.initialize = [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const auto database,
-                       Database::Open(options.dir / kDatabaseName, /*create=*/true));
-      return Core::Format(database->log(), Clock::Real(), options.copies);
+                       Database::Open(options.dir / kDatabaseName, {.create = true}));
+      return Core::Format(database->log(), Clock::Real(), RootLayout(options));
     };
   }
   return DataDirectory::Open(directory);
@@ -70,18 +86,20 @@ class RunningServer final : public Server {
     ASSIGN_OR_RETURN(service_, Service::Listen(options.listen));
     address_ = {.host = options.listen.host, .port = service_->port()};
     ASSIGN_OR_RETURN(directory_, OpenDirectory(options));
-    ASSIGN_OR_RETURN(database_, Database::Open(options.dir / kDatabaseName, /*create=*/false));
+    ASSIGN_OR_RETURN(database_, Database::Open(options.dir / kDatabaseName,
+                                               {.cache_bytes = options.cache_bytes}));
     const CoreOptions core{
         .cluster = directory_.cluster(),
         .name = options.name,
         .lease = options.lease,
         .client_timeout = options.client_timeout,
-        .boot = ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or(NewRandomId())};
+        .boot = ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or(NewRandomId()),
+        .repair_delay = options.repair_delay};
     ASSIGN_OR_RETURN(core_, Core::Open(core, *database_, database_->log(), Clock::Real()));
     timekeeper_ = Repeat([this] { return core_->KeepTime(); });
     housekeeper_ = Repeat([this] { return DoChores(); });
-    service_->Serve(*core_);
-    return absl::OkStatus();
+    healer_ = Repeat([this] { return Heal(); });
+    return service_->Serve(*core_);
   }
 
   HostPort address() const override { return address_; }
@@ -100,6 +118,13 @@ class RunningServer final : public Server {
     return counting ? absl::Milliseconds(1) : kReclaimPeriod;
   }
 
+  absl::Duration Heal() {
+    const absl::StatusOr<absl::Duration> pause = core_->healer().Step();
+    if (pause.ok()) return *pause;
+    spdlog::error("cannot plan repairs: {}", pause.status().message());
+    return kHealingRetry;
+  }
+
   HostPort address_;
   absl::Time next_complaint_ = absl::InfinitePast();
 
@@ -109,10 +134,42 @@ class RunningServer final : public Server {
   std::unique_ptr<Core> core_;
   std::jthread timekeeper_;
   std::jthread housekeeper_;
+  std::jthread healer_;
   std::unique_ptr<Service> service_;
 };
 
 }  // namespace
+
+absl::Status RestoreBackup(const std::filesystem::path& backup, const ServerOptions& options) {
+  ASSIGN_OR_RETURN(const BackupFile file, BackupFile::Open(backup));
+  const std::string name = Quote(backup.native());
+  if (file.head().format() > kFormat) {
+    return Error(ENOTSUP, absl::StrCat(name, " has format ", file.head().format(),
+                                       ", which is newer than this program's ", kFormat,
+                                       ": upgrade Millrace"));
+  }
+  if (!options.cluster.empty() && options.cluster != file.head().cluster()) {
+    return Error(EINVAL, name + " is of another cluster, " + Quote(file.head().cluster()));
+  }
+  bool restored = false;
+  const auto restore = [&]() -> absl::Status {
+    restored = true;
+    ASSIGN_OR_RETURN(const auto database,
+                     Database::Open(options.dir / kDatabaseName, {.create = true}));
+    return file.Restore(database->log(), Clock::Real().WallNanos());
+  };
+  RETURN_IF_ERROR(DataDirectory::Open({.path = options.dir,
+                                       .role = "metad",
+                                       .format = kFormat,
+                                       .cluster = file.head().cluster(),
+                                       .initialize = restore})
+                      .status());
+  if (restored) return absl::OkStatus();
+  return Error(
+      EEXIST,
+      Quote(options.dir.native()) +
+          " holds metadata already, which a restore never replaces: move it out of the way");
+}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
   auto server = std::make_unique<RunningServer>();

@@ -6,9 +6,12 @@
 #include <memory>
 #include <string>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/erasure_code.h"
 #include "common/host_port.h"
+#include "common/limits.h"
 
 namespace millrace::metad {
 
@@ -18,14 +21,20 @@ struct ServerOptions {
   bool format = false;                   // Format `dir` if it is missing or empty.
   std::string cluster;                   // If this is empty, any will do.
   uint32_t copies = 2;                   // In the root's layout, when formatting.
+  ErasureCode erasure;                   // If it is set, in their place.
   std::string name = "metad-0";
   absl::Duration lease = absl::Seconds(5);
 
   // A registration ends after this much silence, but never before its leases have run out.
   absl::Duration client_timeout = absl::Seconds(30);
 
+  absl::Duration repair_delay = absl::Minutes(10);  // From when a target was last heard.
+  uint64_t cache_bytes = 256 * kMiB;
   bool insecure = false;  // Allow an address other than loopback.
 };
+
+// Makes a missing or empty `options.dir` from a backup.
+absl::Status RestoreBackup(const std::filesystem::path& backup, const ServerOptions& options);
 
 class Server {
  public:

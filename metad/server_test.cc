@@ -1,11 +1,18 @@
-// The whole daemon, over gRPC, with its real clock and journal.
+// The whole daemon, over its port, with its real clock and journal.
 
 #include "metad/server.h"
 
 #include <fcntl.h>
 #include <google/protobuf/unknown_field_set.h>
 #include <grpcpp/channel.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/socket.h>
 
+#include <array>
+#include <list>
+
+#include "common/message_socket.h"
 #include "common/metad_channel.h"
 #include "common/unique_fd.h"
 #include "metad/testing/test_client.h"
@@ -14,21 +21,49 @@
 namespace millrace::metad {
 namespace {
 
+UniqueFd Dial(const Server& server) {
+  UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const sockaddr_in address{.sin_family = AF_INET,
+                            .sin_port = htons(server.address().port),
+                            .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  PCHECK(connect(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
+  TuneConnection(fd.get());
+  return fd;
+}
+
 class Connection {
  public:
-  explicit Connection(const Server& server)
-      : stub_(proto::Metad::NewStub(OpenMetadChannel(server.address()))),
-        stream_(stub_->Session(&context_)) {}
-  ~Connection() {
-    context_.TryCancel();
-    stream_->Finish();
+  // It starts by sending `opening`.
+  explicit Connection(const Server& server, std::string_view opening = kSessionPreamble)
+      : socket_(Dial(server)) {
+    SendRaw(opening);
   }
 
-  // Gives an empty message if the stream has ended.
-  proto::ServerMessage Exchange(const proto::ClientMessage& message) {
+  void SendRaw(std::string_view bytes) {
+    CHECK_EQ(send(socket_.fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
+  }
+
+  // These give an empty message if the stream has ended.
+  proto::ServerMessage Receive() {
+    absl::StatusOr<std::optional<std::string_view>> bytes;
+    while ((bytes = socket_.Receive()).ok() && !bytes->has_value()) Await(POLLIN);
     proto::ServerMessage reply;
-    if (stream_->Write(message)) stream_->Read(&reply);
+    if (bytes.ok()) CHECK(reply.ParseFromString(bytes->value_or("")));
     return reply;
+  }
+
+  proto::ServerMessage Exchange(const proto::ClientMessage& message) {
+    socket_.Queue(message);
+    while (!socket_.Flush().value_or(true)) Await(POLLOUT);
+    return Receive();
+  }
+
+  // Returns once metad has closed its end, whatever it says first.
+  void AwaitEnd() {
+    std::array<char, 4096> ignored{};
+    do {
+      Await(POLLIN);
+    } while (recv(socket_.fd(), ignored.data(), ignored.size(), 0) > 0);
   }
 
   uint64_t Greet(const Server& server, uint64_t client = 0) {
@@ -48,9 +83,12 @@ class Connection {
   }
 
  private:
-  std::unique_ptr<proto::Metad::Stub> stub_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReaderWriter<proto::ClientMessage, proto::ServerMessage>> stream_;
+  void Await(int16_t events) const {
+    pollfd event{.fd = socket_.fd(), .events = events};
+    CHECK_EQ(TEMP_FAILURE_RETRY(poll(&event, 1, 60'000)), 1) << "metad is silent";
+  }
+
+  MessageSocket socket_;
   uint64_t sequence_ = 0;
 };
 
@@ -108,6 +146,43 @@ TEST_F(ServerTest, AnswersAMalformedMessageWithAnError) {
                                                        "\xff\xff");
   EXPECT_EQ(Connection(*server).Exchange(message).error().code(), EBADMSG);
   EXPECT_NE(Connection(*server).Greet(*server), 0U);
+}
+
+TEST_F(ServerTest, HangsUpOnGarbageAndServesOn) {
+  ASSERT_OK_AND_ASSIGN(const auto server, Server::Start(options_));
+  Connection client(*server);
+  client.Greet(*server);
+
+  Connection oversized(*server, "MILL\xff\xff\xff\x7f");
+  EXPECT_EQ(oversized.Receive().error().code(), EMSGSIZE);
+  oversized.AwaitEnd();
+  Connection(*server, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").AwaitEnd();
+  for (int seed = 0; seed < 8; ++seed) {
+    Connection(*server, Noise(seed, 1000)).AwaitEnd();
+    Connection framed(*server);
+    framed.SendRaw(std::string("\x64\0\0\0", 4) + Noise(seed, 100));
+    EXPECT_TRUE(framed.Receive().has_error());
+    framed.AwaitEnd();
+  }
+  EXPECT_FALSE(client.Call("create { directory: 1 name: 'f' }").has_error());
+}
+
+TEST_F(ServerTest, SilentConnectionsHoldUpNeitherOthersNorAStop) {
+  ASSERT_OK_AND_ASSIGN(auto server, Server::Start(options_));
+  Connection slow(*server, "MI");
+  std::list<Connection> silent;
+  for (int round = 0; round < 10; ++round) {
+    for (const std::string_view opening :
+         {"", "M", "PRI ", "MILL", "MILL\x09", "MILL\x09\x01\x01"}) {
+      silent.emplace_back(*server, opening);
+      const Connection vanishing(*server, opening);
+    }
+  }
+  EXPECT_NE(Connection(*server).Greet(*server), 0U);
+  slow.SendRaw("LL");
+  EXPECT_NE(slow.Greet(*server), 0U);
+  server.reset();
+  for (Connection& connection : silent) connection.AwaitEnd();
 }
 
 TEST_F(ServerTest, RefusesToStartWhereItShouldNot) {

@@ -7,6 +7,7 @@
 
 #include "common/daemon.h"
 #include "common/error.h"
+#include "common/flags.h"
 #include "common/text.h"
 #include "stored/server.h"
 
@@ -23,21 +24,15 @@ struct Flags {
   int ready_fd = -1;
 };
 
-// A flag that `parse` reads into `value`. What it refuses is wrong usage.
-template <typename T>
-CLI::Option* AddParsed(CLI::App& app, const std::string& name, T& value,
-                       absl::StatusOr<T> (*parse)(std::string_view), const std::string& help) {
-  const auto read = [name, &value, parse](const std::string& text) {
-    const absl::StatusOr<T> parsed = parse(text);
-    if (!parsed.ok()) throw CLI::ValidationError(name, std::string(parsed.status().message()));
-    value = *parsed;
-  };
-  return app.add_option_function<std::string>(name, read, help);
-}
-
 absl::StatusOr<uint64_t> ParseCapacity(std::string_view text) {
   ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
   if (bytes == 0) return Error(EINVAL, "a target needs some room; for no limit, leave it out");
+  return bytes;
+}
+
+absl::StatusOr<uint64_t> ParseRate(std::string_view text) {
+  ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
+  if (bytes < 64 * kKiB || bytes > 1024 * kGiB) return Error(EINVAL, "the rate is from 64K to 1T");
   return bytes;
 }
 
@@ -65,6 +60,13 @@ void Describe(CLI::App& app, Flags& flags) {
   app.add_option("--host", server.host, "The failure domain (default: this machine's name)");
   AddParsed(app, "--cache-size", server.cache_bytes, ParseSize,
             "Memory for hot chunks (default: 64M)")
+      ->type_name("SIZE");
+  app.add_option("--workers", server.workers,
+                 "Threads that serve clients (default: one to each eight cores)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 16).description(""));
+  AddParsed(app, "--scrub-rate", server.scrub_bytes_per_second, ParseRate,
+            "How much to verify each second during a scrub (default: 16M)")
       ->type_name("SIZE");
   app.add_flag("--insecure", flags.insecure, "Listen beyond loopback, with no authentication");
   app.add_flag(

@@ -5,9 +5,12 @@
 #include <array>
 #include <climits>
 #include <optional>
+#include <string_view>
 
+#include "absl/status/status.h"
 #include "common/data_directory.h"
 #include "common/error.h"
+#include "common/machine.h"
 #include "common/text.h"
 #include "fabric/server.h"
 #include "stored/complaints.h"
@@ -24,11 +27,6 @@ namespace fs = std::filesystem;
 
 constexpr int kFormat = 1;
 constexpr std::string_view kIndex = "index";
-
-std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  return gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "localhost";
-}
 
 absl::StatusOr<DataDirectory> OpenDirectory(const ServerOptions& options, bool may_format) {
   DataDirectory::Options directory = {
@@ -63,6 +61,7 @@ class RunningServer final : public Server {
         .store = *store_,
         .cache = cache_,
         .complaints = complaints_,
+        .observations = observations_,
         .allocate = [fabric = fabric_.get()](size_t size) { return fabric->Allocate(size); }});
     fabric_->Start([this](fabric::Worker& worker) { return MakeHandler(*service_, worker); });
     return absl::OkStatus();
@@ -79,9 +78,12 @@ class RunningServer final : public Server {
     directory_ = OpenDirectory(options, /*may_format=*/false);
     const bool format = options.format && ErrnoOf(directory_.status()) == ENOENT;
     if (!format) RETURN_IF_ERROR(directory_.status());
-    ASSIGN_OR_RETURN(fabric_, fabric::Server::Open({.provider = options.provider,
-                                                    .host = options.listen.host,
-                                                    .port = options.listen.port}));
+    ASSIGN_OR_RETURN(
+        fabric_, fabric::Server::Open(
+                     {.provider = options.provider,
+                      .host = options.listen.host,
+                      .port = options.listen.port,
+                      .workers = options.workers != 0 ? options.workers : ScaledByCores(8, 8)}));
     if (format) directory_ = OpenDirectory(options, /*may_format=*/true);
     return directory_.status();
   }
@@ -105,15 +107,20 @@ class RunningServer final : public Server {
                                               .name = name,
                                               .host = host,
                                               .path = path,
-                                              .address = fabric_->address()});
+                                              .addresses = fabric_->addresses()});
     const Member::Options timing = {.heartbeat_interval = options.heartbeat_interval,
-                                    .sweep = {.recent = options.sweep_delay}};
-    member_.emplace(timing, *store_, *metad_, complaints_);
+                                    .sweep = {.recent = options.sweep_delay},
+                                    .scrub = {.bytes_per_second = options.scrub_bytes_per_second,
+                                              .first_pass = options.scrub_delay,
+                                              .shortest_rest = 2 * options.scrub_delay},
+                                    .cluster = options.cluster.id};
+    member_.emplace(timing, *store_, *metad_, observations_, complaints_);
     return member_->Join(options.give_up);
   }
 
   absl::StatusOr<DataDirectory> directory_;
   Complaints complaints_;
+  Observations observations_;
   std::unique_ptr<Drive> drive_;
   std::optional<Index> index_;
   std::unique_ptr<Store> store_;

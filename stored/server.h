@@ -3,6 +3,7 @@
 //   drive/    container files, through io_uring and O_DIRECT or else plain calls
 //   store/    chunks in containers, their index, and the order in which changes become durable
 //   serve/    clients' reads and writes over the fabric, and the cache
+//   heal/     the moves that metad orders, and the scrub
 //   control/  heartbeats to metad, its delete orders, and the sweep for orphans
 #pragma once
 
@@ -32,6 +33,8 @@ struct ServerOptions {
   std::string name;  // By default that of the directory.
   std::string host;  // The failure domain. By default the machine's host name.
   uint64_t cache_bytes = 64 * kMiB;
+  unsigned workers = 0;  // 0 for one to each eight cores.
+  uint64_t scrub_bytes_per_second = 16 * kMiB;
 
   // Takes metad's journal position as it is, and so deletes again after metad went back in time.
   bool trust_metad = false;
@@ -39,6 +42,8 @@ struct ServerOptions {
   absl::Duration heartbeat_interval = absl::Seconds(1);
   absl::Duration sweep_delay = absl::Seconds(10);  // From a write until metad is asked about it.
 
+  absl::Duration scrub_delay =
+      absl::Seconds(30);  // Until the first pass. Rests are at least twice that.
   // Polled while a new target waits for metad. If it returns true, Start fails with ECANCELED.
   std::function<bool()> give_up;
 };

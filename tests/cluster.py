@@ -1,7 +1,9 @@
 """A real cluster, driven through the `millrace` program as a user would."""
 
+import contextlib
 import json
 import os
+import shutil
 import signal
 import tomllib
 
@@ -50,8 +52,24 @@ class Cluster:
         return self.json("status")
 
     def target(self, name):
-        (target,) = [target for target in self.status()["targets"] if target["name"] == name]
+        (target,) = [target for target in self.members() if target["name"] == name]
         return target
+
+    def members(self):
+        return [target for target in self.status()["targets"] if target["stage"] != "removed"]
+
+    def await_rest(self):
+        """Waits until all is well, and the targets have nothing to move."""
+
+        def is_at_rest():
+            status = self.status()
+            busy = ("repair_blobs", "drain_blobs", "convert_blobs", "rebalancing", "surveying")
+            return status["health"] == "ok" and not any(status["work"][key] for key in busy)
+
+        machine.eventually(is_at_rest)
+
+    def await_down(self, *names):
+        machine.eventually(lambda: all(self.target(name)["state"] == "down" for name in names))
 
     def used_bytes(self):
         return sum(target["used_bytes"] for target in self.status()["targets"])
@@ -70,6 +88,19 @@ class Cluster:
         self.killed.update(pids)
         machine.kill(*pids)
 
+    def stop(self, *names):
+        """Unlike a killed target, a stopped one tells metad that it is going."""
+        pids = [self.pid(name) for name in names]
+        self.killed.update(pids)
+        for pid in pids:
+            os.kill(pid, signal.SIGTERM)
+        machine.eventually(lambda: not any(map(machine.is_alive, pids)))
+
+    def destroy(self, *names):
+        self.kill(*names)
+        for name in names:
+            shutil.rmtree(self.path / name)
+
     def freeze(self, *names):
         for name in names:
             os.kill(self.pid(name), signal.SIGSTOP)
@@ -82,6 +113,27 @@ class Cluster:
     def containers(self, name):
         """The files in which a target keeps its chunks."""
         return sorted((self.path / name / "containers").iterdir())
+
+    def flip(self, name, needle):
+        """Changes a byte of `needle` on a target's drive, and says whether it is there."""
+        for container in self.containers(name):
+            if (offset := container.read_bytes().find(needle)) >= 0:
+                with container.open("r+b") as file:
+                    file.seek(offset)
+                    file.write(bytes([needle[0] ^ 1]))
+                    os.fsync(file.fileno())
+                return True
+        return False
+
+    def holders(self, needle):
+        """The targets on whose drives these bytes are."""
+
+        def holds(container):
+            with contextlib.suppress(FileNotFoundError):
+                return needle in container.read_bytes()
+
+        names = sorted(path.parent.name for path in self.path.glob("stored-*/containers"))
+        return [name for name in names if any(map(holds, self.containers(name)))]
 
     def mount(self, *flags):
         """A new mount, and so a new client with nothing cached."""

@@ -1,7 +1,10 @@
 """Seeded file contents, and comparisons whose failures are short enough to read."""
 
+import errno
 import os
 import random
+
+import pytest
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -21,6 +24,26 @@ def assert_same(actual, expected, what="the file"):
 
 def assert_holds(path, expected):
     assert_same(path.read_bytes(), expected, str(path))
+
+
+def write_files(directory, sizes, seed=0):
+    """Returns their contents by name."""
+    files = {f"file-{i}": noise(f"{seed}-{i}", size) for i, size in enumerate(sizes)}
+    directory.mkdir(exist_ok=True)
+    for name, data in files.items():
+        (directory / name).write_bytes(data)
+    return files
+
+
+def assert_all_hold(directory, files):
+    for name, data in files.items():
+        assert_holds(directory / name, data)
+
+
+def assert_unreadable(path):
+    with pytest.raises(OSError) as failure:
+        path.read_bytes()
+    assert failure.value.errno == errno.EIO
 
 
 def _blocks(size):

@@ -14,9 +14,10 @@ class TappedClient::TappedStream final : public client::Stream, client::Stream::
   TappedStream(TappedClient& tap, const client::StreamOpener& open, Stream::Listener& listener)
       : tap_(tap), listener_(listener), real_(open(*this)) {}
 
-  void Write(proto::ClientMessage message) override {
-    if (broken_ || !tap_.Passes(message)) return Break();
-    real_->Write(std::move(message));
+  bool Write(proto::ClientMessage message) override {
+    if (!broken_ && tap_.Passes(message)) return real_->Write(std::move(message));
+    Break();
+    return false;
   }
   void Break() override {
     broken_ = true;
@@ -72,7 +73,7 @@ class TappedClient::TappedCaller final : public fabric::Caller {
 TappedClient::TappedClient(const TestCluster& cluster, const ClientOptions& options)
     : options_(cluster.Complete(options)) {
   client::FileSystem::Transports transports{};
-  transports.open_stream = [this, open = client::GrpcStreams(cluster.config().metads.front())](
+  transports.open_stream = [this, open = client::SocketStreams(cluster.config().metads.front())](
                                client::Stream::Listener& listener) {
     return std::make_unique<TappedStream>(*this, open, listener);
   };

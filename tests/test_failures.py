@@ -1,7 +1,6 @@
 """Daemons that die or freeze, and drives that return other bytes."""
 
 import errno
-import os
 import signal
 import time
 
@@ -88,18 +87,6 @@ def test_a_call_fails_with_eio_after_the_timeout(cluster, victims):
     assert_holds(mount / "file", data)
 
 
-def flip(cluster, name, needle):
-    """Changes a byte of `needle` on a target's drive, and says whether it is there."""
-    for container in cluster.containers(name):
-        if (offset := container.read_bytes().find(needle)) >= 0:
-            with container.open("r+b") as file:
-                file.seek(offset)
-                file.write(bytes([needle[0] ^ 1]))
-                os.fsync(file.fileno())
-            return True
-    return False
-
-
 def test_a_flipped_byte_is_masked_by_the_other_copy(cluster):
     data = noise(1, 12 * MIB)
     (cluster.mount() / "file").write_bytes(data)
@@ -107,10 +94,13 @@ def test_a_flipped_byte_is_masked_by_the_other_copy(cluster):
     # Every chunk gets one bad copy, now the first and now the second, whichever a reader prefers.
     for chunk in range(12):
         needle = data[chunk * MIB + 5000 :][:64]
-        assert any(flip(cluster, name, needle) for name in TARGETS[:: 1 if chunk % 2 else -1])
+        assert any(cluster.flip(name, needle) for name in TARGETS[:: 1 if chunk % 2 else -1])
     cluster.up()
     assert_holds(cluster.mount() / "file", data)
-    machine.eventually(lambda: cluster.status()["problems"])
+    # Whichever copies the reader has not reported, fsck does.
+    cluster.run("fsck", "--data", "--repair")
+    for chunk in range(12):
+        assert len(cluster.holders(data[chunk * MIB + 5000 :][:64])) >= 2
 
 
 def test_a_byte_flipped_in_every_copy_gives_eio(cluster):
@@ -118,7 +108,7 @@ def test_a_byte_flipped_in_every_copy_gives_eio(cluster):
     (cluster.mount() / "file").write_bytes(data)
     cluster.down()
     bad = 6 * MIB + 5000
-    assert sum(flip(cluster, name, data[bad:][:64]) for name in TARGETS) == 2
+    assert sum(cluster.flip(name, data[bad:][:64]) for name in TARGETS) == 2
     cluster.up()
     path = cluster.mount() / "file"
     with pytest.raises(OSError) as failure:

@@ -133,8 +133,10 @@ def test_settings_are_kept_and_some_can_change(make_cluster):
     cluster.run(*STORED, "seq_read")
 
 
-@pytest.mark.parametrize(("name", "emptied"), [("stored-1", False), ("metad-0", True)])
-def test_a_vanished_directory_is_never_formatted_again(cluster, scratch, name, emptied):
+@pytest.mark.parametrize(
+    ("name", "emptied"), [("stored-1", True), ("metad-0", False), ("metad-0", True)]
+)
+def test_a_drive_that_may_not_be_mounted_is_never_formatted_again(cluster, scratch, name, emptied):
     cluster.run(*STORED, "seq_write")
     cluster.down()
     data = cluster.path / name
@@ -151,6 +153,48 @@ def test_a_vanished_directory_is_never_formatted_again(cluster, scratch, name, e
     (scratch / "away").rename(data)
     cluster.up()
     cluster.run(*STORED, "seq_read")
+
+
+@pytest.mark.parametrize("how", ["running", pytest.param("down", marks=pytest.mark.full)])
+def test_a_target_whose_directory_is_gone_is_replaced(cluster, how):
+    cluster.run(*STORED, "seq_write")
+    old = cluster.target("stored-1")
+    if how == "down":
+        cluster.down()
+    shutil.rmtree(cluster.path / "stored-1")
+    assert "stored-1 has lost its data" in cluster.up().stdout
+    new = cluster.target("stored-1")
+    assert (new["id"], new["address"], new["state"]) == (4, old["address"], "up")
+    assert sorted(machine.own_processes()) == sorted(cluster.pids().values())
+    cluster.await_rest()
+    assert "already running" in cluster.up().stdout
+    assert len(cluster.status()["targets"]) == 3
+    cluster.stop("stored-0")
+    cluster.run(*STORED, "seq_read")
+
+
+@pytest.mark.full
+def test_an_empty_drive_is_formatted_once_its_target_is_removed(cluster):
+    cluster.destroy("stored-1")
+    (cluster.path / "stored-1/lost+found").mkdir(parents=True)
+    old = cluster.target("stored-1")["id"]
+    assert f"target remove {old} --dead" in cluster.up(expect=1).stderr
+    cluster.await_down("stored-1")
+    cluster.run("target", "remove", old, "--dead")
+    cluster.up()
+    assert cluster.target("stored-1")["id"] == 4
+
+
+def test_the_erasure_code_and_the_repair_delay_are_kept(make_cluster):
+    cluster = make_cluster("--erasure", "2+1", "--repair-delay", "1h")
+    assert cluster.json("layout", "get", "millrace:///")["erasure"] == "2+1"
+    assert "layout set" in cluster.up("--copies", 2, expect=1).stderr
+    assert "layout set" in cluster.up("--erasure", "2+2", "--targets", 4, expect=1).stderr
+    assert "already running" in cluster.up("--erasure", "2+1").stdout
+    assert "Started metad-0." in cluster.up("--repair-delay", "90s").stdout
+    cluster.kill("metad-0")
+    cluster.up()
+    assert "--repair-delay 90" in " ".join(machine.arguments(cluster.pid("metad-0")))
 
 
 def test_up_refuses_a_directory_that_is_something_else(cluster, scratch):

@@ -7,7 +7,9 @@ from cluster import millrace
 
 COMMANDS = ["", "up", "down", "mount", "umount", "status", "locate", "bench", "demo"]
 COMMANDS += ["layout", "layout get", "layout set"]
-COMMANDS += ["clone", "snapshot"]
+COMMANDS += ["clone", "snapshot", "fsck", "meta", "meta backup", "meta restore"]
+COMMANDS += ["node", "node pause", "node resume", "target"]
+COMMANDS += [f"target {verb}" for verb in ("list", "drain", "reopen", "remove")]
 COMMANDS += [f"snapshot {verb}" for verb in ("create", "list", "diff", "restore", "delete")]
 
 
@@ -36,6 +38,9 @@ def test_version():
         ("up c --targets 2 --copies 3", "--targets 3"),
         ("up c --copies 4", "--targets 4"),
         ("up c --copies 2 --erasure 4+2", "not both"),
+        ("up c --erasure 4", "K+M"),
+        ("up c --erasure 4+2 --targets 5", "--targets 6"),
+        ("up c --repair-delay soon", "not a time"),
         ("up c --capacity 10X", "not a size"),
         ("up c --capacity 0", "more than 0"),
         ("up c --capacity 99999999E", "too large"),
@@ -45,6 +50,12 @@ def test_version():
         ("layout set millrace:/// --chunk-size 100K", "power of two"),
         ("layout set millrace:/// --chunk-size 4G", "power of two"),
         ("layout set millrace:/// --copies 9", "from 1 to 8"),
+        ("layout set millrace:/// --erasure 1+1", "K from 2"),
+        ("layout set millrace:/// --erasure 4+2 --copies 2", "not both"),
+        ("layout set millrace:/// --erasure 4+2 --stripe-width 3", "--stripe-width"),
+        ("target drain", "ID"),
+        ("node pause a --for 0", "node resume"),
+        ("meta restore backup", "DIR"),
         ("bench --only seq_write,fast", '"fast"'),
         ("bench --keep", "--dir"),
     ],
@@ -60,14 +71,15 @@ def test_wrong_usage_exits_with_2_and_does_nothing(scratch, line, words):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("up c --erasure 4+2", "not supported yet"),
         ("up c --metads 3", "not supported yet"),
-        ("layout set millrace:/// --erasure 4+2", "not supported yet"),
         ("layout set millrace:/// --compress zstd", "not supported yet"),
-        ("layout set millrace:/// --copies 1 --apply", "not supported yet"),
         ("mount . --cache-dir d", "not supported yet"),
         ("status", "MILLRACE_CLUSTER"),
         ("status --cluster nowhere", "nowhere"),
+        ("fsck", "MILLRACE_CLUSTER"),
+        ("meta backup new/", "MILLRACE_CLUSTER"),
+        ("meta restore nowhere new", "No such file"),
+        ("meta restore . new", "holds no file"),
         ("mount .", "MILLRACE_CLUSTER"),
         ("locate millrace:///file", "MILLRACE_CLUSTER"),
         ("locate .", "mount"),

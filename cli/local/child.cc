@@ -94,6 +94,16 @@ std::optional<fs::path> FindProgram(const std::string& name, std::vector<fs::pat
   return std::nullopt;
 }
 
+absl::StatusOr<fs::path> FindDaemonProgram(const std::string& role) {
+  ASSIGN_OR_RETURN(const fs::path self, ThisProgram());
+  const fs::path beside = self.parent_path();
+  const fs::path in_build_tree = beside.parent_path() / role;
+  const std::string name = "millrace-" + role;
+  if (auto program = FindProgram(name, {beside, in_build_tree})) return *std::move(program);
+  return Error(ENOENT, absl::StrCat("cannot find ", name, ": put it in ", Quote(beside.native()),
+                                    " or on PATH"));
+}
+
 absl::StatusOr<UniqueFd> OpenLog(const fs::path& path) {
   const std::string failure = "cannot open " + Quote(path.native());
   UniqueFd log(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0644));

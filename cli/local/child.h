@@ -19,6 +19,9 @@ absl::StatusOr<std::filesystem::path> ThisProgram();
 std::optional<std::filesystem::path> FindProgram(const std::string& name,
                                                  std::vector<std::filesystem::path> first);
 
+// `role` is "metad" or "stored".
+absl::StatusOr<std::filesystem::path> FindDaemonProgram(const std::string& role);
+
 // Opens a file to take a child's output, after what it already holds.
 absl::StatusOr<UniqueFd> OpenLog(const std::filesystem::path& path);
 

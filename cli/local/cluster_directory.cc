@@ -107,6 +107,12 @@ absl::Status ClusterDirectory::AwaitRelease(const std::string& name) const {
                           "or container start it?");
 }
 
+absl::Status ClusterDirectory::Stop(const std::string& name) const {
+  const std::map<std::string, Process> daemons = FindDaemons();
+  const auto found = daemons.find(name);
+  return found == daemons.end() ? absl::OkStatus() : StopProcesses({found->second});
+}
+
 absl::Status ClusterDirectory::StopTargets() const {
   std::vector<Process> targets;
   for (const auto& [name, process] : FindDaemons()) {

@@ -36,6 +36,7 @@ class ClusterDirectory {
   // Waits until a daemon that has just died has let go of its directory.
   absl::Status AwaitRelease(const std::string& name) const;
 
+  absl::Status Stop(const std::string& name) const;  // If it runs.
   absl::Status StopTargets() const;
   absl::Status StopAll() const;
 

@@ -56,6 +56,51 @@ absl::Status CheckNetwork(const ClusterRecord& record) {
   return CheckListenAddress(address, record.insecure);
 }
 
+uint32_t ShardsOf(const ErasureCode& code) { return code.data_shards + code.parity_shards; }
+
+// The flag that asks for copies or for a code.
+std::string RedundancyFlag(const ClusterWishes& wishes) {
+  return wishes.erasure ? "--erasure " + wishes.erasure->ToString()
+                        : absl::StrCat("--copies ", wishes.copies.value_or(0));
+}
+
+absl::Status CheckEnoughTargets(const ClusterWishes& wishes, uint32_t targets) {
+  const uint32_t needed = wishes.erasure ? ShardsOf(*wishes.erasure) : wishes.copies.value_or(0);
+  if (needed <= targets) return absl::OkStatus();
+  return UsageError(absl::StrCat("each ", wishes.erasure ? "shard" : "copy",
+                                 " needs a target of its own, so ", RedundancyFlag(wishes),
+                                 " needs --targets ", needed, " or more"));
+}
+
+absl::Status CheckSameRedundancy(const ClusterWishes& wishes, const ClusterRecord& record) {
+  if (!wishes.copies && !wishes.erasure) return absl::OkStatus();
+  if (wishes.erasure == record.erasure && wishes.copies.value_or(record.copies) == record.copies) {
+    return absl::OkStatus();
+  }
+  const std::string made = record.erasure ? "the erasure code " + record.erasure->ToString()
+                                          : Count(record.copies, "copy", "copies");
+  return Error(ENOTSUP, absl::StrCat("this cluster was made with ", made, ". Leave ",
+                                     wishes.erasure ? "--erasure" : "--copies",
+                                     " out, and change that for new files with "
+                                     "`millrace layout set millrace:/// ",
+                                     RedundancyFlag(wishes), "`"));
+}
+
+// The settings that a file may lack.
+absl::Status LoadOptional(const TomlFile& file, ClusterRecord& record) {
+  if (file.Has("erasure")) {
+    ASSIGN_OR_RETURN(const std::string text, file.Get<std::string>("erasure"));
+    const absl::StatusOr<ErasureCode> code = ErasureCode::Parse(text);
+    if (!code.ok()) return file.Invalid("erasure", "must be K+M");
+    record.erasure = *code;
+  }
+  if (file.Has("repair-delay-ms")) {
+    ASSIGN_OR_RETURN(const int64_t delay, GetNumber(file, "repair-delay-ms", 0, INT64_MAX));
+    record.repair_delay = absl::Milliseconds(delay);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status WriteIfChanged(const fs::path& path, const std::string& text) {
   return ReadSmallFile(path).value_or("") == text ? absl::OkStatus() : ReplaceFile(path, text);
 }
@@ -65,34 +110,28 @@ absl::Status WriteIfChanged(const fs::path& path, const std::string& text) {
 absl::StatusOr<ClusterRecord> ClusterRecord::New(const ClusterWishes& wishes) {
   ClusterRecord record;
   record.id = NewRandomId();
-  GrowTo(wishes.targets.value_or(kDefaultTargets), record.daemons);
+  record.erasure = wishes.erasure;
+  GrowTo(wishes.targets.value_or(wishes.erasure ? ShardsOf(*wishes.erasure) : kDefaultTargets),
+         record.daemons);
   record.copies = wishes.copies.value_or(std::min(kDefaultCopies, record.targets()));
   return record.With(wishes);
 }
 
 absl::StatusOr<ClusterRecord> ClusterRecord::With(const ClusterWishes& wishes) const {
   const uint32_t new_targets = wishes.targets.value_or(targets());
-  if (wishes.copies > new_targets) {
-    return UsageError(absl::StrCat("each copy needs a target of its own, so --copies ",
-                                   *wishes.copies, " needs --targets ", *wishes.copies,
-                                   " or more"));
-  }
+  RETURN_IF_ERROR(CheckEnoughTargets(wishes, new_targets));
   if (new_targets < targets()) {
     return Error(ENOTSUP, absl::StrCat("this cluster has ", targets(),
                                        " targets, and none can be taken away, since it may hold "
                                        "data. Leave --targets out"));
   }
-  if (wishes.copies.value_or(copies) != copies) {
-    return Error(ENOTSUP,
-                 absl::StrCat("this cluster was made with ", Count(copies, "copy", "copies"),
-                              ". Leave --copies out, and change that for new files with "
-                              "`millrace layout set millrace:/// --copies ",
-                              *wishes.copies, "`"));
-  }
+  RETURN_IF_ERROR(CheckSameRedundancy(wishes, *this));
   if (wishes.capacity_bytes > kMaxFileSize) return UsageError("--capacity is too large");
   ClusterRecord record = *this;
   GrowTo(new_targets, record.daemons);
   record.capacity_bytes = wishes.capacity_bytes.value_or(capacity_bytes);
+  if (wishes.repair_delay)
+    record.repair_delay = absl::Ceil(*wishes.repair_delay, absl::Milliseconds(1));
   record.provider = wishes.provider.value_or(provider);
   record.listen = wishes.listen.value_or(listen);
   record.insecure = insecure || wishes.insecure;
@@ -118,6 +157,7 @@ absl::StatusOr<ClusterRecord> ClusterRecord::Load(const fs::path& directory) {
   ASSIGN_OR_RETURN(record.insecure, file.Get<bool>("insecure"));
   ASSIGN_OR_RETURN(const int64_t targets, GetNumber(file, "targets", 1, kMaxLocalTargets));
   ASSIGN_OR_RETURN(const auto formatted, file.Get<std::vector<std::string>>("formatted"));
+  RETURN_IF_ERROR(LoadOptional(file, record));
   GrowTo(targets, record.daemons);
   for (Daemon& daemon : record.daemons) {
     ASSIGN_OR_RETURN(daemon.port, GetNumber(file, PortKey(daemon), 1, UINT16_MAX));
@@ -131,6 +171,8 @@ absl::Status ClusterRecord::Save(const fs::path& directory) const {
   file.Set("format", kFormat);
   file.Set("cluster", id);
   file.Set("copies", int64_t{copies});
+  if (erasure) file.Set("erasure", erasure->ToString());
+  if (repair_delay) file.Set("repair-delay-ms", absl::ToInt64Milliseconds(*repair_delay));
   file.Set("capacity", static_cast<int64_t>(capacity_bytes));
   file.Set("provider", provider);
   file.Set("listen", listen);

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "common/cluster_config.h"
+#include "common/erasure_code.h"
 
 namespace millrace::cli {
 
@@ -20,6 +22,8 @@ inline constexpr uint32_t kMaxLocalTargets = 64;
 struct ClusterWishes {
   std::optional<uint32_t> targets;
   std::optional<uint32_t> copies;
+  std::optional<ErasureCode> erasure;
+  std::optional<absl::Duration> repair_delay;
   std::optional<uint64_t> capacity_bytes;
   std::optional<std::string> provider;
   std::optional<std::string> listen;
@@ -52,7 +56,9 @@ struct ClusterRecord {
   bool needs_rdma() const { return provider != "auto" && provider != "tcp"; }
 
   std::string id;
-  uint32_t copies = 0;          // Of the root directory, when it was made.
+  uint32_t copies = 0;                         // Of the root directory, when it was made.
+  std::optional<ErasureCode> erasure;          // The same. It takes the place of the copies.
+  std::optional<absl::Duration> repair_delay;  // By default, metad's own.
   uint64_t capacity_bytes = 0;  // Of each target. 0 means as much as its file system holds.
   std::string provider = "auto";
   std::string listen = "127.0.0.1";

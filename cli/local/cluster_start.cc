@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "cli/local/child.h"
 #include "cli/local/cluster_directory.h"
+#include "cli/local/drive_replacement.h"
 #include "cli/local/interrupt.h"
 #include "cli/local/poll.h"
 #include "cli/local/ports.h"
@@ -53,16 +54,6 @@ std::string RdmaHint(const ClusterRecord& record) {
          "--insecure.";
 }
 
-absl::StatusOr<fs::path> FindDaemonProgram(const std::string& role) {
-  ASSIGN_OR_RETURN(const fs::path self, ThisProgram());
-  const fs::path beside = self.parent_path();
-  const fs::path in_build_tree = beside.parent_path() / role;
-  const std::string name = "millrace-" + role;
-  if (auto program = FindProgram(name, {beside, in_build_tree})) return *std::move(program);
-  return Error(ENOENT, absl::StrCat("cannot find ", name, ": put it in ", Quote(beside.native()),
-                                    " or on PATH"));
-}
-
 absl::Status PickPorts(ClusterRecord& record) {
   std::set<uint16_t> taken;
   for (const Daemon& daemon : record.daemons) taken.insert(daemon.port);
@@ -74,7 +65,7 @@ absl::Status PickPorts(ClusterRecord& record) {
   return absl::OkStatus();
 }
 
-// The record that the wishes lead to. Targets whose capacity changes are stopped.
+// The record that the wishes lead to. Daemons whose settings change are stopped.
 absl::StatusOr<ClusterRecord> UpdateRecord(const ClusterDirectory& directory,
                                            const ClusterWishes& wishes) {
   if (!directory.HasRecord()) {
@@ -94,6 +85,8 @@ absl::StatusOr<ClusterRecord> UpdateRecord(const ClusterDirectory& directory,
   }
   if (moves) RETURN_IF_ERROR(CheckCanListen({.host = record.listen}));
   if (record.capacity_bytes != old.capacity_bytes) RETURN_IF_ERROR(directory.StopTargets());
+  if (record.repair_delay != old.repair_delay)
+    RETURN_IF_ERROR(directory.Stop(record.daemons.front().name));
   return record;
 }
 
@@ -104,11 +97,11 @@ class Startup {
       : directory_(directory), record_(std::move(record)), network_(std::move(network)) {}
 
   absl::StatusOr<StartedCluster> Run() && {
-    absl::Status status = StartMissing();
+    absl::Status status = Advance();
     const auto settled = [&] {
       if (!status.ok() || failures_.contains(record_.daemons.front().name)) return true;
       if (FindUnregistered().empty()) return true;
-      status = StartMissing();  // One that seemed to be running may have been on its way out.
+      status = Advance();  // One that seemed to be running may have been on its way out.
       return false;
     };
     if (!PollUntil(kRegistrationPatience, settled)) {
@@ -125,17 +118,59 @@ class Startup {
     return StartedCluster{.path = directory_.path(),
                           .record = record_,
                           .started = {started_.begin(), started_.end()},
+                          .notes = Notes(),
                           .provider = provider_,
                           .hint = started_.empty() ? "" : RdmaHint(record_)};
   }
 
  private:
-  // Starts, side by side, each daemon that is not running and has not failed.
+  absl::Status Advance() {
+    RETURN_IF_ERROR(StartMissing());
+    if (failures_.contains(record_.daemons.front().name)) return absl::OkStatus();
+    const size_t before = replaced_.size();
+    for (Daemon& daemon : record_.daemons) {
+      if (IsVacantTarget(daemon) && !failures_.contains(daemon.name)) Replace(daemon);
+    }
+    if (replaced_.size() == before) return absl::OkStatus();
+    RETURN_IF_ERROR(record_.Save(directory_.path()));
+    return StartMissing();
+  }
+
+  bool IsVacantTarget(const Daemon& daemon) const {
+    return !daemon.is_metad() && daemon.formatted && HoldsNothing(directory_.path() / daemon.name);
+  }
+
+  // The record changes last, so an `up` that is cut short leaves the next one the same to do.
+  void Replace(Daemon& daemon) {
+    const absl::Status retired = RetireDrive(directory_, record_.Config(), daemon);
+    if (retired.ok()) {
+      daemon.formatted = false;
+      replaced_.push_back(daemon.name);
+    } else if (ErrnoOf(retired) != EHOSTUNREACH) {
+      failures_[daemon.name] = absl::StrCat(daemon.name, ": ", retired.message());
+    }
+  }
+
+  std::vector<std::string> Notes() const {
+    std::vector<std::string> notes;
+    notes.reserve(replaced_.size() + removed_.size());
+    for (const std::string& name : replaced_) {
+      notes.push_back(name + " has lost its data, so an empty target takes its place.");
+    }
+    for (const std::string& name : removed_) {
+      notes.push_back(name +
+                      " has been removed, and takes no data. For an empty target in its "
+                      "place, delete its directory once `status` is ok, and run `up` again.");
+    }
+    return notes;
+  }
+
+  // Starts, side by side, each daemon that is not running, has not failed, and has its data.
   absl::Status StartMissing() {
     const std::map<std::string, Process> running = directory_.FindDaemons();
     std::vector<std::pair<Daemon*, Child>> children;
     for (Daemon& daemon : record_.daemons) {
-      if (failures_.contains(daemon.name)) continue;
+      if (failures_.contains(daemon.name) || IsVacantTarget(daemon)) continue;
       if (const auto found = running.find(daemon.name); found != running.end()) {
         RETURN_IF_ERROR(Adopt(daemon, found->second));
       } else if (absl::StatusOr<Child> child = Launch(daemon); child.ok()) {
@@ -206,7 +241,9 @@ class Startup {
     if (!daemon.formatted) words.emplace_back("--format");
     if (daemon.is_metad()) {
       add("--cluster-id", record_.id);
-      if (!daemon.formatted) add("--copies", record_.copies);
+      if (!daemon.formatted && record_.erasure) add("--erasure", record_.erasure->ToString());
+      if (!daemon.formatted && !record_.erasure) add("--copies", record_.copies);
+      if (record_.repair_delay) add("--repair-delay", absl::ToDoubleSeconds(*record_.repair_delay));
     } else {
       add("--cluster", directory_.path().native());
       add("--provider", network_.provider);
@@ -220,15 +257,18 @@ class Startup {
     const auto status = FetchClusterStatus(record_.Config(), absl::Seconds(5));
     if (!status.ok()) return {&record_.daemons.front()};
     std::set<std::string> serving = {record_.daemons.front().name};
+    std::set<std::string> members = serving;
     for (const auto& target : status->targets()) {
       if (!target.info().up()) continue;
       serving.insert(target.info().name());
+      if (target.stage() != proto::STAGE_REMOVED) members.insert(target.info().name());
       provider_ = target.info().address().provider();
     }
     std::vector<const Daemon*> waiting;
     for (Daemon& daemon : record_.daemons) {
-      if (serving.contains(daemon.name)) {
+      if (serving.contains(daemon.name) && !IsVacantTarget(daemon)) {
         daemon.formatted = true;
+        if (!members.contains(daemon.name)) removed_.insert(daemon.name);
       } else if (!failures_.contains(daemon.name)) {
         waiting.push_back(&daemon);
       }
@@ -247,6 +287,8 @@ class Startup {
   ClusterRecord record_;
   const TargetNetwork network_;
   std::set<std::string> started_;
+  std::vector<std::string> replaced_;
+  std::set<std::string> removed_;                // These run, but metad has removed them.
   std::map<std::string, std::string> failures_;  // A line for each daemon, by name.
   std::string provider_;
 };

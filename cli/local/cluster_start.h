@@ -14,13 +14,15 @@ struct StartedCluster {
   std::filesystem::path path;  // Absolute.
   ClusterRecord record;
   std::vector<std::string> started;  // The daemons that were not running.
+  std::vector<std::string> notes;    // Sentences about replaced and removed targets.
   std::string provider;              // The one that the targets use.
   std::string hint;                  // Advice for the user, or empty.
 };
 
-// Makes the cluster if `path` is missing or empty, starts the daemons that are not running, and
-// returns once metad counts every target as up. An error has a line for each daemon that failed.
-// The others are then left running, unless the cluster is new.
+// Makes the cluster if `path` is missing or empty, starts the daemons that are not running, puts an
+// empty target in the place of each whose directory is gone, and returns once metad counts every
+// target as up. An error has a line for each daemon that failed. The others are then left running,
+// unless the cluster is new.
 absl::StatusOr<StartedCluster> StartCluster(const std::filesystem::path& path,
                                             const ClusterWishes& wishes);
 

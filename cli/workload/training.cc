@@ -14,6 +14,7 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/limits.h"
+#include "common/machine.h"
 #include "millrace/loader.h"
 
 namespace millrace::cli {
@@ -27,7 +28,7 @@ constexpr uint64_t kMaxAccelerators = 1024;
 uint64_t PrefetchBytes(const Model& model) { return model.batch_bytes() + (16 * kMiB); }
 
 uint64_t UsableMemory() {
-  const uint64_t all = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const uint64_t all = MemoryBytes();
   uint64_t limit = 0;  // A container's.
   return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, all) : all;
 }

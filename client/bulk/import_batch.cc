@@ -48,7 +48,7 @@ std::vector<absl::StatusOr<InodeId>> ImportBatch::Commit() {
   const proto::Imported& imported = answer->response.imported();
   for (int i = 0; i < count; ++i) {
     if (i >= imported.inodes_size() || i >= imported.errors_size()) {
-      results.emplace_back(Error(EIO, "metad sent an incomplete answer"));
+      results.emplace_back(Incomplete());
     } else if (imported.errors(i) != 0) {
       results.emplace_back(Error(imported.errors(i)));
     } else {

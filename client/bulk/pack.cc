@@ -32,18 +32,14 @@ void Place(const proto::Extent& extent, const NewBlobs& blobs, proto::TreeEntry&
 
 }  // namespace
 
-bool SameLayout(const proto::Layout& one, const proto::Layout& other) {
-  return one.copies() == other.copies() && one.stripe_width() == other.stripe_width() &&
-         one.chunk_size() == other.chunk_size();
-}
-
 Pack::Pack(const DataPath& path, Context& context, const proto::Layout& layout)
     : context_(context),
       layout_(layout),
       registration_(path.metadata.session().registration()),
       allocator_(path.allocations.For(context, layout, registration_)),
       writer_(path.targets, *allocator_, path.write_behind,
-              std::clamp(layout.chunk_size(), kMinChunkSize, kMaxChunkSize)) {}
+              std::clamp(layout.chunk_size(), kMinChunkSize, kMaxChunkSize), layout.data_shards()) {
+}
 
 absl::Status Pack::Add(proto::TreeEntry& file, uint64_t offset, std::span<const char> bytes) {
   if (bytes.empty()) return failure_;

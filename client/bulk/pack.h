@@ -10,13 +10,12 @@
 
 #include "blob/writer.h"
 #include "client/files/data_path.h"
+#include "common/stripes.h"
 
 namespace millrace::client {
 
 using TreeEntries = google::protobuf::RepeatedPtrField<proto::TreeEntry>;
 using NewBlobs = google::protobuf::RepeatedPtrField<proto::NewBlob>;
-
-bool SameLayout(const proto::Layout& one, const proto::Layout& other);
 
 // Not thread-safe. After a failure, every call fails.
 class Pack {

@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/fork.h"
 #include "common/limits.h"
+#include "common/machine.h"
 
 namespace millrace {
 
@@ -64,8 +65,8 @@ Buffer Share(Bytes bytes) {
 
 absl::StatusOr<Buffer> NewBuffer(uint64_t size,
                                  absl::FunctionRef<absl::StatusOr<size_t>(std::span<char>)> fill) {
-  static const uint64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  const std::shared_ptr<char[]> memory(size < installed ? new (std::nothrow) char[size] : nullptr);
+  const std::shared_ptr<char[]> memory(size < MemoryBytes() ? new (std::nothrow) char[size]
+                                                            : nullptr);
   if (memory == nullptr) return Error(ENOMEM, "it is too large to read into memory");
   ASSIGN_OR_RETURN(const size_t used, fill({memory.get(), size}));
   return Wrap({.pieces = {{memory.get(), used}}, .size = used, .owners = {memory}});

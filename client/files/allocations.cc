@@ -14,6 +14,7 @@ constexpr uint32_t kMaxBatch = 128;
 constexpr uint32_t kSmallestBatchFetchedAhead = 8;
 // After this long, placements may not reflect new targets or free space.
 constexpr absl::Duration kShelfLife = absl::Seconds(10);
+constexpr absl::Duration kNewsAge = absl::Milliseconds(500);
 
 }  // namespace
 
@@ -56,19 +57,13 @@ class Allocations::Source final : public blob::Allocator {
                                       std::span<const TargetId> full) {
     if (pool_.registration < registration_) pool_ = {.registration = registration_};
     if (pool_.registration != registration_) return std::nullopt;
-    const bool stale = Clock::Real().Now() - pool_.last_refill > kShelfLife;
-    const auto unusable = [&](TargetId target) {
-      return stale || std::ranges::count(suspects, target) + std::ranges::count(full, target) != 0;
+    const auto is_avoided = [&](TargetId target) {
+      return std::ranges::count(suspects, target) + std::ranges::count(full, target) != 0;
     };
-    proto::Request unused;
-    for (; !pool_.blobs.empty() && std::ranges::any_of(pool_.blobs.front().targets, unusable);
-         pool_.blobs.pop_front()) {
-      unused.mutable_abandon()->add_unused(pool_.blobs.front().id.value());
-    }
-    if (unused.has_abandon()) {
-      owner_.session_.Start(std::move(unused), registration_);
-      pool_.batch = 1;
-    }
+    const auto usable = std::ranges::find_if(pool_.blobs, [&](const blob::Blob& blob) {
+      return !owner_.IsStale(pool_, blob) && std::ranges::none_of(blob.targets, is_avoided);
+    });
+    owner_.GiveBack(pool_, usable - pool_.blobs.begin());
     if (pool_.blobs.empty()) return std::nullopt;
     blob::Blob blob = std::move(pool_.blobs.front());
     pool_.blobs.pop_front();
@@ -93,13 +88,7 @@ class Allocations::Source final : public blob::Allocator {
     if (pool_.registration != registration_) return answer.status();
     if (ErrnoOf(answer.status()) == EINTR && pool_.refill == nullptr) pool_.refill = refill;
     RETURN_IF_ERROR(answer.status());
-    if (answer->response.allocated().empty()) return Error(EIO, "metad allocated no blob");
-    for (const proto::BlobRecord& record : answer->response.allocated()) {
-      ASSIGN_OR_RETURN(blob::Blob blob, blob::Blob::FromProto(record));
-      pool_.blobs.push_back(std::move(blob));
-    }
-    pool_.last_refill = Clock::Real().Now();
-    return absl::OkStatus();
+    return Shelve(pool_, *answer);
   }
 
   Allocations& owner_;
@@ -108,13 +97,55 @@ class Allocations::Source final : public blob::Allocator {
   const uint64_t registration_;
 };
 
+absl::Status Allocations::Shelve(Pool& pool, const Answer& answer) {
+  if (answer.response.allocated().empty()) return Error(EIO, "metad allocated no blob");
+  for (const proto::BlobRecord& record : answer.response.allocated()) {
+    ASSIGN_OR_RETURN(blob::Blob blob, blob::Blob::FromProto(record));
+    pool.blobs.push_back(std::move(blob));
+  }
+  pool.last_refill = Clock::Real().Now();
+  return absl::OkStatus();
+}
+
+bool Allocations::IsStale(const Pool& pool, const blob::Blob& blob) const {
+  const absl::Duration age = Clock::Real().Now() - pool.last_refill;
+  // What metad has only just given is good, even if our news of the targets is older.
+  return age > kShelfLife || (age > kNewsAge && targets_.AnyIsClosed(blob.targets));
+}
+
+void Allocations::GiveBack(Pool& pool, size_t count) {
+  if (count == 0) return;
+  proto::Request unused;
+  for (; count > 0; --count, pool.blobs.pop_front()) {
+    unused.mutable_abandon()->add_unused(pool.blobs.front().id.value());
+  }
+  session_.Start(std::move(unused), pool.registration);
+  pool.batch = 1;
+}
+
+void Allocations::Prune() {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [layout, pool] : pools_) {
+    if (pool.refill != nullptr && session_.IsAnswered(pool.refill)) {
+      Patience none(absl::ZeroDuration());
+      const absl::StatusOr<Answer> answer =
+          session_.Await(std::exchange(pool.refill, nullptr), none);
+      if (answer.ok()) Shelve(pool, *answer).IgnoreError();
+    }
+    if (std::ranges::any_of(pool.blobs, [&](const auto& blob) { return IsStale(pool, blob); })) {
+      GiveBack(pool, pool.blobs.size());
+    }
+  }
+}
+
 std::unique_ptr<blob::Allocator> Allocations::For(const Context& context,
                                                   const proto::Layout& layout,
                                                   uint64_t registration) {
   proto::Request request = context.NewRequest();
   *request.mutable_allocate()->mutable_layout() = layout;
   const std::scoped_lock lock(mutex_);
-  Pool& pool = pools_[{layout.copies(), layout.stripe_width(), layout.chunk_size()}];
+  Pool& pool =
+      pools_[{layout.copies(), layout.stripe_width(), layout.chunk_size(), layout.data_shards()}];
   return std::make_unique<Source>(*this, pool, std::move(request), registration);
 }
 

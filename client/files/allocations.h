@@ -1,11 +1,11 @@
 // Blob ids and placements, fetched from metad ahead of need so that a write waits for none.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <tuple>
 
 #include "blob/targets.h"
 #include "blob/writer.h"
@@ -23,6 +23,10 @@ class Allocations {
   std::unique_ptr<blob::Allocator> For(const Context& context, const proto::Layout& layout,
                                        uint64_t registration);
 
+  // Gives back the spare blobs that are old, or lie on a target that is being drained, which waits
+  // for them. It never waits itself.
+  void Prune();
+
  private:
   class Source;
 
@@ -35,11 +39,16 @@ class Allocations {
     absl::Time last_refill = absl::InfinitePast();
   };
 
+  // These need mutex_.
+  bool IsStale(const Pool& pool, const blob::Blob& blob) const;
+  void GiveBack(Pool& pool, size_t count);
+  static absl::Status Shelve(Pool& pool, const Answer& answer);
+
   Session& session_;
   blob::Targets& targets_;
 
   std::mutex mutex_;
-  std::map<std::tuple<uint32_t, uint32_t, uint32_t>, Pool> pools_;  // Guarded by mutex_.
+  std::map<std::array<uint32_t, 4>, Pool> pools_;  // Guarded by mutex_.
 };
 
 }  // namespace millrace::client

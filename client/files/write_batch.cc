@@ -20,6 +20,7 @@ WriteBatch::WriteBatch(const DataPath& path, const Context& context, const proto
                        bool append, uint64_t registration)
     : path_(path),
       chunk_size_(std::clamp(file.layout().chunk_size(), kMinChunkSize, kMaxChunkSize)),
+      data_shards_(file.layout().data_shards()),
       append_(append),
       registration_(registration),
       request_(context.NewRequest()),
@@ -39,7 +40,7 @@ absl::Status WriteBatch::Add(uint64_t offset, std::span<const char> bytes, Patie
     inline_.append(bytes.data(), bytes.size());
   } else {
     if (!writer_) {
-      writer_.emplace(path_.targets, *allocator_, path_.write_behind, chunk_size_);
+      writer_.emplace(path_.targets, *allocator_, path_.write_behind, chunk_size_, data_shards_);
       if (absl::Status moved = writer_->Append(inline_, patience); !moved.ok()) {
         writer_.reset();
         return moved;

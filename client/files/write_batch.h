@@ -56,6 +56,7 @@ class WriteBatch {
 
   const DataPath& path_;
   const uint32_t chunk_size_;
+  const uint32_t data_shards_;
   const bool append_;
   const uint64_t registration_;
   proto::Request request_;

@@ -102,7 +102,7 @@ absl::Status WriteBehind::AwaitCommit(Patience& patience) {
   if (ErrnoOf(answer.status()) == EINTR) return answer.status();
   const bool committed = answer.ok() && answer->node != nullptr;
   if (!committed) {
-    Fail(answer.ok() ? Error(EIO, "metad sent an incomplete answer") : answer.status());
+    Fail(answer.ok() ? Incomplete() : answer.status());
     batch_->Abandon();
   }
   session.Settle();

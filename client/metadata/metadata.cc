@@ -12,8 +12,6 @@
 namespace millrace::client {
 namespace {
 
-absl::Status Incomplete() { return Error(EIO, "metad sent an incomplete answer"); }
-
 using Files = absl::InlinedVector<InodeId, 2>;
 
 // See Cache::BeginMove. A directory has a lease of its own wherever it is.

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "blob/blob.h"
+#include "common/error.h"
 #include "common/ids.h"
 #include "proto/calls.pb.h"
 
@@ -50,6 +51,8 @@ struct Node {
   ExtentMapPtr map;  // As of attr.data_version. Often null, or only part of the file.
 };
 using NodePtr = std::shared_ptr<const Node>;
+
+inline absl::Status Incomplete() { return Error(EIO, "metad sent an incomplete answer"); }
 
 // A response, with its nodes taken out and decoded.
 struct Answer {

@@ -11,6 +11,7 @@
 #include "common/error.h"
 #include "common/fork.h"
 #include "common/limits.h"
+#include "common/machine.h"
 #include "common/warning.h"
 
 namespace millrace::client {
@@ -24,9 +25,10 @@ constexpr milliseconds kWaitForGoodbye(1000);
 constexpr absl::Duration kStreamSilence = absl::Seconds(10);
 // The part of a lease that we use. The rest allows for clocks that run at different rates.
 constexpr double kLeaseMargin = 0.9;
-// A lone call waits for this long without sleeping. Calls in one directory come one at a time, and
-// waking an idle core costs about as much as the call itself.
+// A call reads its own answer, for this long and without sleeping, unless many are under way. Calls
+// in one directory come one at a time, and waking an idle core costs as much as the call itself.
 constexpr absl::Duration kSpin = absl::Microseconds(300);
+constexpr size_t kMaxCallsToSpin = 2;
 constexpr size_t kFullMessage = 2 * kMiB;
 
 bool ChangesNothing(const proto::Request& request) {
@@ -39,6 +41,7 @@ bool ChangesNothing(const proto::Request& request) {
     case proto::Request::kListXattrs:
     case proto::Request::kGetExtents:
     case proto::Request::kGetSpace:
+    case proto::Request::kGetBlobs:
     case proto::Request::kListSnapshots:
     case proto::Request::kSync:
       return true;
@@ -48,9 +51,7 @@ bool ChangesNothing(const proto::Request& request) {
 }
 
 std::string DescribeProcess() {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  return absl::StrCat(program_invocation_short_name, "[", getpid(), "] on ", host.data());
+  return absl::StrCat(program_invocation_short_name, "[", getpid(), "] on ", HostName());
 }
 
 absl::Status RegistrationEnded() {
@@ -136,12 +137,18 @@ Session::CallPtr Session::Start(proto::Request request, uint64_t registration) {
   return call;
 }
 
+bool Session::IsAnswered(const CallPtr& call) {
+  const std::scoped_lock lock(mutex_);
+  return call->result.has_value();
+}
+
 absl::StatusOr<Answer> Session::Await(const CallPtr& call, Patience& patience) {
   Lock lock(mutex_);
-  if (unanswered_.size() == 1 && !call->result) {
+  if (unanswered_.size() <= kMaxCallsToSpin && !call->result && state_ == State::kConnected) {
+    std::shared_ptr<Stream> stream = stream_;
     lock.unlock();
-    const absl::Time limit = Clock::Real().Now() + kSpin;
-    while (!call->has_response && Clock::Real().Now() < limit) std::this_thread::yield();
+    stream->ReadUntil(call->has_response, kSpin);
+    stream.reset();
     lock.lock();
   }
   const absl::Status waited =
@@ -174,12 +181,25 @@ void Session::GiveUp(Call& call) {
 }
 
 void Session::Transmit(Lock& lock) {
+  while (std::optional<proto::ClientMessage> message = NextMessage()) {
+    writing_ = true;
+    const std::shared_ptr<Stream> stream = stream_;
+    lock.unlock();
+    if (!stream->Write(*std::move(message))) return;
+    lock.lock();
+    if (stream != stream_) {
+      lock.unlock();  // Ending a stream waits for its thread.
+      return;
+    }
+    writing_ = false;
+  }
+  lock.unlock();
+}
+
+std::optional<proto::ClientMessage> Session::NextMessage() {
   auto next = unanswered_.lower_bound(next_unsent_);
   const auto may_send = [&] { return next != unanswered_.end() && in_flight_ < kMaxCallsInFlight; };
-  if (state_ != State::kConnected || writing_ || (!notices_ && !may_send())) {
-    lock.unlock();
-    return;
-  }
+  if (state_ != State::kConnected || writing_ || (!notices_ && !may_send())) return std::nullopt;
   proto::ClientMessage message =
       std::exchange(notices_, std::nullopt).value_or(proto::ClientMessage());
   for (size_t bytes = 0; bytes < kFullMessage && may_send(); ++next) {
@@ -193,10 +213,7 @@ void Session::Transmit(Lock& lock) {
   const auto wanted =
       std::ranges::find_if(unanswered_, [](const auto& entry) { return !entry.second->given_up; });
   message.set_lowest_unanswered(wanted == unanswered_.end() ? next_sequence_ : wanted->first);
-  writing_ = true;
-  const std::shared_ptr<Stream> stream = stream_;
-  lock.unlock();
-  stream->Write(std::move(message));
+  return message;
 }
 
 void Session::Settle() {
@@ -262,6 +279,7 @@ void Session::OnWelcome(const proto::Welcome& welcome) {
 
 void Session::OnRenewal(const proto::Renewal& renewal) {
   for (const proto::TargetInfo& target : renewal.targets()) options_.on_target(target);
+  if (options_.on_renewal) options_.on_renewal();
   if (renewal.has_sparse_packs() && options_.on_sparse_packs) options_.on_sparse_packs();
   const std::scoped_lock lock(mutex_);
   if (renew_sent_) cache_.TrustUntil(*renew_sent_ + lease_ * kLeaseMargin);
@@ -386,7 +404,7 @@ void Session::Greet(Lock& lock) {
   lock.lock();
   stream_ = stream;
   lock.unlock();
-  stream->Write(std::move(message));
+  if (stream->Write(std::move(message))) OnWritten();
   lock.lock();
 }
 

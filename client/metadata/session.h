@@ -39,6 +39,7 @@ class Session final : Stream::Listener {
     std::function<std::optional<std::vector<InodeId>>(bool anyway)> list_open_files;
     std::function<void(const proto::TargetInfo&)> on_target;
     std::function<void(InodeId)> on_unlocked;
+    std::function<void()> on_renewal;       // Optional.
     std::function<void()> on_sparse_packs;  // Optional.
     std::function<void(const Cache::Dropped&)> on_dropped;
     // For copies that `on_dropped` cannot take back: when the last one under this lease, or under
@@ -70,6 +71,7 @@ class Session final : Stream::Listener {
   // With a `registration`, the call fails with EIO rather than run under another.
   CallPtr Start(proto::Request request, uint64_t registration = 0);
 
+  bool IsAnswered(const CallPtr& call);
   // After EINTR the call goes on, and can be awaited again. Any other result ends it.
   absl::StatusOr<Answer> Await(const CallPtr& call, Patience& patience);
 
@@ -113,6 +115,7 @@ class Session final : Stream::Listener {
 
   // Writes what is waiting, unless a write is under way. It releases the lock.
   void Transmit(Lock& lock);
+  std::optional<proto::ClientMessage> NextMessage();  // Needs mutex_.
 
   const Options options_;
   Cache& cache_;

@@ -52,8 +52,9 @@ class FakeMetad {
   class FakeStream final : public Stream {
    public:
     explicit FakeStream(FakeMetad& metad) : metad_(metad) {}
-    void Write(proto::ClientMessage message) override {
+    bool Write(proto::ClientMessage message) override {
       metad_.Post([&metad = metad_, message] { metad.Receive(message); });
+      return false;
     }
     void Break() override {
       metad_.Post([&metad = metad_] { metad.Close(); });

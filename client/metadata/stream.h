@@ -1,10 +1,12 @@
-// One connection to metad. This is all that the client knows of gRPC.
+// One connection to metad. This is all that the client knows of sockets.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "common/host_port.h"
 
 namespace millrace::proto {
@@ -16,7 +18,8 @@ namespace millrace::client {
 
 class Stream {
  public:
-  // Called on the stream's own threads, and must not block. Messages come one at a time, in order.
+  // Called on the stream's own threads or in ReadUntil, and must not block. Messages come one at a
+  // time, in order.
   class Listener {
    public:
     virtual ~Listener() = default;
@@ -27,14 +30,17 @@ class Stream {
 
   virtual ~Stream() = default;  // Only after OnClosed.
 
-  // The next write may start after OnWritten. A stream that has broken ignores this.
-  virtual void Write(proto::ClientMessage message) = 0;
+  // Gives whether it is done. If not, the next write may start after OnWritten. A stream that has
+  // broken ignores this.
+  virtual bool Write(proto::ClientMessage message) = 0;
+  // Takes in messages on this thread until `done`, if it can, which spares two wake-ups.
+  virtual void ReadUntil(const std::atomic<bool>& /*done*/, absl::Duration /*limit*/) {}
 
   virtual void Break() = 0;
 };
 
 using StreamOpener = std::function<std::unique_ptr<Stream>(Stream::Listener&)>;
 
-StreamOpener GrpcStreams(const HostPort& metad);
+StreamOpener SocketStreams(const HostPort& metad);
 
 }  // namespace millrace::client

@@ -31,20 +31,6 @@ bool ReceiveAll(int socket, std::span<char> buffer) {
 
 }  // namespace
 
-fabric::Address AddressOf(const proto::FabricAddress& address) {
-  return {address.provider(), address.host(), static_cast<uint16_t>(address.port()),
-          address.name()};
-}
-
-proto::FabricAddress ProtoOf(const fabric::Address& address) {
-  proto::FabricAddress result;
-  result.set_provider(address.provider);
-  result.set_host(address.host);
-  result.set_port(address.port);
-  result.set_name(address.name);
-  return result;
-}
-
 Channel::Channel(UniqueFd socket)
     : socket_(std::move(socket)), sender_([this] { SendBacklog(); }) {}
 

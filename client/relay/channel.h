@@ -16,9 +16,6 @@ namespace millrace::client {
 inline constexpr int kRelaySocket = 3;
 inline constexpr int kRelayMemory = 4;
 
-fabric::Address AddressOf(const proto::FabricAddress& address);
-proto::FabricAddress ProtoOf(const fabric::Address& address);
-
 // Thread-safe, but for Receive. Both ends send while they handle what they have received, so
 // sending never waits. What it holds is bounded by the calls that the two transports let be under
 // way.

@@ -31,7 +31,7 @@ class MetadSide final : Stream::Listener {
       stream_.reset();
       number_ = order.stream();
       Update(/*open=*/true);
-      stream_ = GrpcStreams(HostPort::Parse(order.open_stream()).value())(*this);
+      stream_ = SocketStreams(HostPort::Parse(order.open_stream()).value())(*this);
     }
     if (order.stream() != number_) return;
     if (order.has_write()) Write(std::move(*order.mutable_write()));
@@ -57,7 +57,7 @@ class MetadSide final : Stream::Listener {
       const std::scoped_lock lock(mutex_);
       writing_ = true;
     }
-    stream_->Write(std::move(message));
+    if (stream_->Write(std::move(message))) OnWritten();
   }
 
   void Update(bool open) {
@@ -123,7 +123,7 @@ class FabricSide {
   explicit FabricSide(Channel& channel) : channel_(channel) {}
 
   absl::Status Obey(proto::ToRelay& order) {
-    if (order.has_open_caller()) Open(AddressOf(order.open_caller()));
+    if (order.has_open_caller()) Open(fabric::Address::FromProto(order.open_caller()));
     if (order.has_drop_slab()) slabs_.erase(order.drop_slab());
     return order.has_call() ? Call(*order.mutable_call()) : absl::OkStatus();
   }
@@ -147,8 +147,8 @@ class FabricSide {
       }
       data.buffer = std::make_shared<Borrowed>(channel_, call, slab);
     }
-    caller_->Call(AddressOf(call.peer()), std::move(*call.mutable_request()), std::move(data),
-                  absl::Nanoseconds(call.patience_nanos()),
+    caller_->Call(fabric::Address::FromProto(call.peer()), std::move(*call.mutable_request()),
+                  std::move(data), absl::Nanoseconds(call.patience_nanos()),
                   [this, id = call.id()](const absl::StatusOr<std::string_view>& reply) {
                     proto::FromRelay event;
                     event.mutable_reply()->set_id(id);

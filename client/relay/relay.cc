@@ -23,11 +23,12 @@ class RelayedStream final : public Stream {
   // OnClosed may still be returning.
   ~RelayedStream() override { const std::scoped_lock wait(delivering_); }
 
-  void Write(proto::ClientMessage message) override {
+  bool Write(proto::ClientMessage message) override {
     proto::ToRelay order;
     order.set_stream(number_);
     *order.mutable_write() = std::move(message);
     channel_.Send(order);
+    return false;
   }
 
   void Break() override {

@@ -1,4 +1,4 @@
-// A way to the cluster for a process that can use neither gRPC nor libfabric.
+// A way to the cluster for a process that cannot use libfabric.
 //
 // Neither works in the child of a process that has used it. Such a child starts millrace-relay,
 // which holds its stream to metad and makes its calls on the fabric, with their data in shared

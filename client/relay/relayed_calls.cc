@@ -24,7 +24,7 @@ class RelayedCalls::Caller final : public fabric::Caller {
   void Call(const fabric::Address& peer, std::string request, fabric::Slice data,
             absl::Duration patience, Callback done) override {
     proto::ToRelay order;
-    *order.mutable_call()->mutable_peer() = ProtoOf(peer);
+    peer.ToProto(order.mutable_call()->mutable_peer());
     order.mutable_call()->set_request(std::move(request));
     order.mutable_call()->set_patience_nanos(absl::ToInt64Nanoseconds(patience));
     calls_->Call(std::move(order), std::move(data), std::move(done));
@@ -40,7 +40,7 @@ class RelayedCalls::Caller final : public fabric::Caller {
 
 absl::StatusOr<std::unique_ptr<fabric::Caller>> RelayedCalls::Open(const fabric::Address& peer) {
   proto::ToRelay order;
-  *order.mutable_open_caller() = ProtoOf(peer);
+  peer.ToProto(order.mutable_open_caller());
   std::unique_lock lock(mutex_);
   opened_.reset();
   channel_->Send(order);

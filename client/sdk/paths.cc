@@ -100,6 +100,11 @@ void CountShares(const client::ExtentMap& map, uint64_t from, std::map<TargetId,
     for (const blob::ChunkPart& part : extent.blob->Split(offset, length)) {
       for (const TargetId target : extent.blob->TargetsOf(part.chunk)) shares[target] += part.take;
     }
+    // Parity counts in proportion.
+    const blob::Blob& blob = *extent.blob;
+    for (const TargetId target : std::span(blob.targets).last(blob.parity_shards)) {
+      shares[target] += length / blob.data_shards;
+    }
   }
 }
 
@@ -245,9 +250,7 @@ absl::Status Client::SetLayout(std::string_view path, const Layout& layout) cons
     ASSIGN_OR_RETURN(const NodePtr node, Find(files, context, path));
     proto::SetAttr call;
     call.set_inode(node->attr.inode());
-    call.mutable_layout()->set_copies(layout.copies);
-    call.mutable_layout()->set_stripe_width(layout.stripe_width);
-    call.mutable_layout()->set_chunk_size(layout.chunk_size);
+    *call.mutable_layout() = ProtoOf(layout);
     return files.SetAttr(context, std::move(call)).status();
   });
 }

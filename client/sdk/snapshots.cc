@@ -1,4 +1,4 @@
-// Client: snapshots and clones. And Snapshot, which is a Client whose paths start in one.
+// Client: work on whole trees. And Snapshot, which is a Client whose paths start in one.
 
 #include <pwd.h>
 #include <sys/stat.h>
@@ -11,6 +11,7 @@
 #include "client/sdk/state.h"
 #include "client/snapshots/operations.h"
 #include "common/error.h"
+#include "common/machine.h"
 #include "common/text.h"
 
 namespace millrace {
@@ -40,14 +41,11 @@ auto Persist(const Client::State& state, Work work) {
 }
 
 std::string Author() {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
   std::array<char, 4096> buffer{};
   passwd entry{};
   passwd* found = nullptr;
   getpwuid_r(geteuid(), &entry, buffer.data(), buffer.size(), &found);
-  return absl::StrCat(found != nullptr ? found->pw_name : absl::StrCat(geteuid()), "@",
-                      host.data());
+  return absl::StrCat(found != nullptr ? found->pw_name : absl::StrCat(geteuid()), "@", HostName());
 }
 
 SnapshotInfo InfoOfSnapshot(const proto::Snapshot& record) {
@@ -188,6 +186,15 @@ absl::Status Client::Clone(std::string_view from, std::string_view to,
         CloneTree(files, context, source->id(), target.directory, target.name, progress),
         "cannot clone " + Quote(from) + " to " + Quote(to));
   });
+}
+
+absl::Status Client::ApplyLayout(std::string_view path, const Layout& layout,
+                                 const OnProgress& progress) const {
+  const auto work = [&](FileSystem& files, Context& context) -> absl::Status {
+    ASSIGN_OR_RETURN(const NodePtr root, Find(files, context, path));
+    return client::ApplyLayout(files, context, root->id(), ProtoOf(layout), progress);
+  };
+  return About(path, Persist(*state_, work));
 }
 
 Snapshot::Snapshot(std::shared_ptr<const State> state) : state_(std::move(state)) {}

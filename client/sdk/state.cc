@@ -17,7 +17,17 @@ FileInfo InfoOf(const proto::Attr& attr) {
           .changed = absl::FromUnixNanos(attr.ctime()),
           .layout = {.copies = attr.layout().copies(),
                      .stripe_width = attr.layout().stripe_width(),
-                     .chunk_size = attr.layout().chunk_size()}};
+                     .chunk_size = attr.layout().chunk_size(),
+                     .data_shards = attr.layout().data_shards()}};
+}
+
+proto::Layout ProtoOf(const Layout& layout) {
+  proto::Layout result;
+  result.set_copies(layout.copies);
+  result.set_stripe_width(layout.stripe_width);
+  result.set_chunk_size(layout.chunk_size);
+  result.set_data_shards(layout.data_shards);
+  return result;
 }
 
 absl::Status About(std::string_view path, const absl::Status& status) {

@@ -43,6 +43,7 @@ struct File::State {
 };
 
 FileInfo InfoOf(const proto::Attr& attr);
+proto::Layout ProtoOf(const Layout& layout);
 
 // Puts the path in front of an error.
 absl::Status About(std::string_view path, const absl::Status& status);

@@ -33,7 +33,7 @@ absl::StatusOr<SnapshotListPtr> Catalog::List(Context& context, InodeId director
     proto::Request request = context.NewRequest();
     request.mutable_list_snapshots()->set_directory(directory.value());
     ASSIGN_OR_RETURN(const Answer answer, path_.metadata.Ask(context, std::move(request)));
-    if (answer.node == nullptr) return Error(EIO, "metad sent an incomplete answer");
+    if (answer.node == nullptr) return Incomplete();
     list->directory = answer.node;
     list->snapshots.assign(answer.response.snapshots().begin(), answer.response.snapshots().end());
     std::ranges::sort(list->snapshots, {}, &proto::Snapshot::id);

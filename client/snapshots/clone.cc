@@ -7,6 +7,7 @@
 #include "client/snapshots/tree_source.h"
 #include "common/acl.h"
 #include "common/error.h"
+#include "common/stripes.h"
 #include "common/text.h"
 
 namespace millrace::client {
@@ -39,7 +40,7 @@ class RootCopy {
     proto::SetAttr call = NewSetAttr();
     call.set_mode(S_IRWXU);
     if (S_ISREG(attr.mode())) call.set_size(attr.size());
-    if (attr.layout().SerializeAsString() != node->attr.layout().SerializeAsString()) {
+    if (!SameLayout(attr.layout(), node->attr.layout())) {
       *call.mutable_layout() = attr.layout();
     }
     return files_.SetAttr(context_, std::move(call)).status();

@@ -8,6 +8,7 @@
 #include "client/snapshots/operations.h"
 #include "client/snapshots/tree_source.h"
 #include "common/error.h"
+#include "common/stripes.h"
 
 namespace millrace::client {
 namespace {
@@ -34,9 +35,10 @@ absl::Status RaiseCopies(FileSystem& files, Context& context, const Handle& mani
   proto::Layout& layout = *call.mutable_layout() = manifest.LastKnown()->attr.layout();
   const uint32_t before = layout.copies();
   for (const proto::BlobRecord& blob : page.blobs()) {
-    layout.set_copies(std::max(layout.copies(), blob.copies()));
+    layout.set_copies(std::max(layout.copies(), LossesSurvived(blob) + 1));
   }
   if (layout.copies() == before) return absl::OkStatus();
+  layout.clear_data_shards();  // There may be too few targets for a wider code.
   call.set_inode(manifest.inode().value());
   return files.SetAttr(context, std::move(call)).status();
 }
@@ -84,7 +86,7 @@ absl::StatusOr<proto::Snapshot> CreateSnapshot(FileSystem& files, Context& conte
   request.mutable_publish_snapshot()->set_view(view->id());
   *request.mutable_publish_snapshot()->mutable_snapshot() = std::move(description);
   ASSIGN_OR_RETURN(const Answer answer, metadata.Ask(context, std::move(request)));
-  if (answer.response.snapshots().empty()) return Error(EIO, "metad sent an incomplete answer");
+  if (answer.response.snapshots().empty()) return Incomplete();
   return answer.response.snapshots(0);
 }
 

@@ -14,6 +14,8 @@ namespace millrace::client {
 
 static_assert(kFrozenEntryBits == manifest_format::kEntryBits);
 
+constexpr absl::Duration kAskBriefly = absl::Milliseconds(500);
+
 absl::Status SnapshotDeleted() { return Error(ESTALE, "the snapshot has been deleted"); }
 
 absl::StatusOr<std::shared_ptr<FrozenTree>> FrozenTree::Open(const DataPath& path,
@@ -74,6 +76,11 @@ absl::Status FrozenTree::MapIndex(const ManifestCache& cache, Context& context) 
   return absl::OkStatus();
 }
 
+absl::StatusOr<ExtentMapPtr> FrozenTree::Extents(const Manifest::Entry& entry) const {
+  ASSIGN_OR_RETURN(ExtentMapPtr map, manifest_->Extents(entry, *manifest_extents_));
+  return moved_.Update(std::move(map));
+}
+
 absl::StatusOr<NodePtr> FrozenTree::NodeOf(Manifest::Entry entry, uint64_t max_extents) const {
   auto node = std::make_shared<Node>();
   InodeId parent;
@@ -128,13 +135,24 @@ absl::Status FrozenReader::ReadExactly(Context& context, uint64_t offset, std::s
 
 absl::StatusOr<FileReader::View> FrozenReader::Look(Context&, uint64_t) {
   if (tree_.known_deleted()) return SnapshotDeleted();
-  return View{.node = node_, .map = node_->map};
+  const std::scoped_lock lock(mutex_);
+  return View{.node = node_, .map = map_};
 }
 
 absl::StatusOr<FileReader::View> FrozenReader::LookAgain(Context& context, uint64_t offset,
                                                          const absl::Status& failure) {
-  if (ErrnoOf(failure) == ENOENT && !tree_.known_deleted()) {
-    RETURN_IF_ERROR(tree_.CheckExists(context));
+  if (tree_.known_deleted()) return SnapshotDeleted();
+  // While metad is away, a target that is only slow may yet answer.
+  Patience briefly = context.patience.Renewed(kAskBriefly);
+  const absl::StatusOr<bool> all_exist = tree_.moved().Fetch(
+      path().metadata.session(), ErrnoOf(failure) == EHOSTUNREACH ? briefly : context.patience,
+      *node_->map, offset);
+  if (!all_exist.ok() && (ErrnoOf(all_exist.status()) == EINTR || ErrnoOf(failure) != EHOSTUNREACH))
+    return all_exist.status();
+  if (!all_exist.value_or(true)) RETURN_IF_ERROR(tree_.CheckExists(context));
+  {
+    const std::scoped_lock lock(mutex_);
+    map_ = tree_.moved().Update(map_);
   }
   return Look(context, offset);
 }

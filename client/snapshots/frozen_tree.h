@@ -1,18 +1,20 @@
 // An open snapshot: its mapped manifest, and the reading of its files.
 //
-// Opening fetches all that reading needs, so nothing here calls metad afterwards unless a chunk is
-// missing. Blob ids are never reused, so a deleted snapshot cannot lead to other bytes: its chunks
-// are either still there or missing.
+// Opening fetches all that reading needs, so nothing here calls metad afterwards unless a chunk
+// cannot be read. Blob ids are never reused, so a deleted snapshot cannot lead to other bytes: its
+// chunks are either still there or missing.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 
 #include "client/files/file_reader.h"
 #include "client/snapshots/inode_numbers.h"
 #include "client/snapshots/manifest.h"
 #include "client/snapshots/manifest_cache.h"
+#include "client/snapshots/moved_blobs.h"
 
 namespace millrace::client {
 
@@ -30,9 +32,7 @@ class FrozenTree {
   const Manifest& manifest() const { return *manifest_; }
   InodeId InodeOf(uint32_t entry) const { return FrozenInode(record_.id(), entry); }
 
-  absl::StatusOr<ExtentMapPtr> Extents(const Manifest::Entry& entry) const {
-    return manifest_->Extents(entry, *manifest_extents_);
-  }
+  absl::StatusOr<ExtentMapPtr> Extents(const Manifest::Entry& entry) const;
   // A regular file comes with all of its extents, unless it has more than `max_extents`.
   absl::StatusOr<NodePtr> NodeOf(Manifest::Entry entry, uint64_t max_extents) const;
 
@@ -42,6 +42,7 @@ class FrozenTree {
 
   // Asks metad, and gives ESTALE if the snapshot has been deleted.
   absl::Status CheckExists(Context& context);
+  MovedBlobs& moved() { return moved_; }
   void NoteDeleted() { deleted_ = true; }
   bool known_deleted() const { return deleted_; }
 
@@ -57,6 +58,7 @@ class FrozenTree {
   ExtentMapPtr manifest_extents_;
   std::unique_ptr<Mapping> mapping_;
   std::unique_ptr<Manifest> manifest_;
+  MovedBlobs moved_;
   std::atomic<bool> deleted_ = false;
 };
 
@@ -64,7 +66,7 @@ class FrozenTree {
 class FrozenReader final : public FileReader {
  public:
   FrozenReader(FrozenTree& tree, NodePtr node)
-      : FileReader(tree.path()), tree_(tree), node_(std::move(node)) {}
+      : FileReader(tree.path()), tree_(tree), node_(std::move(node)), map_(node_->map) {}
 
   // Fills `buffer`, which must lie within the file.
   absl::Status ReadExactly(Context& context, uint64_t offset, std::span<char> buffer);
@@ -77,6 +79,8 @@ class FrozenReader final : public FileReader {
 
   FrozenTree& tree_;
   const NodePtr node_;
+  std::mutex mutex_;
+  ExtentMapPtr map_;  // Guarded by mutex_. The node's, with the latest records of its blobs.
 };
 
 }  // namespace millrace::client

@@ -112,7 +112,7 @@ absl::Status Importer::Land() {
   const proto::Imported& imported = answer.response.imported();
   if (imported.inodes_size() != std::ssize(flight.names) ||
       imported.errors_size() != std::ssize(flight.names)) {
-    return Error(EIO, "metad sent an incomplete answer");
+    return Incomplete();
   }
   for (int i = 0; i < imported.errors_size(); ++i) {
     if (imported.errors(i) == 0) continue;

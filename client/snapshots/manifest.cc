@@ -183,6 +183,7 @@ absl::Status Manifest::TakeTraits(uint64_t offset, Entry& entry) const {
   attr.mutable_layout()->set_copies(fields.SmallNumber());
   attr.mutable_layout()->set_stripe_width(fields.SmallNumber());
   attr.mutable_layout()->set_chunk_size(fields.SmallNumber());
+  if (footer_.version >= 2) attr.mutable_layout()->set_data_shards(fields.SmallNumber());
   attr.set_rdev(fields.Number());
   if (const std::string_view acl = fields.Bytes(); !acl.empty()) attr.set_access_acl(acl);
   if (const std::string_view acl = fields.Bytes(); !acl.empty()) attr.set_default_acl(acl);
@@ -264,6 +265,11 @@ absl::StatusOr<std::shared_ptr<const blob::Blob>> Manifest::BlobAt(uint64_t offs
   record.set_generation(fields.SmallNumber());
   record.set_chunk_size(1U << std::min(fields.SmallNumber(), 31U));
   record.set_copies(fields.SmallNumber());
+  if (footer_.version >= 2) {
+    record.set_data_shards(fields.SmallNumber());
+    if (record.data_shards() != 0) record.set_parity_shards(fields.SmallNumber());
+    record.set_first_chunk(fields.SmallNumber());
+  }
   while (!fields.empty()) record.add_targets(fields.SmallNumber());
   absl::StatusOr<blob::Blob> blob = blob::Blob::FromProto(record);
   if (!fields.ok() || !blob.ok()) return Damaged("a blob's record");

@@ -59,9 +59,13 @@ void ManifestBuilder::AddBlob(const proto::BlobRecord& blob) {
   PutNumber(scratch_, blob.generation());
   PutNumber(scratch_, std::countr_zero(blob.chunk_size()));
   PutNumber(scratch_, blob.copies());
-  // A small blob does not reach most of its columns.
+  PutNumber(scratch_, blob.data_shards());
+  if (blob.data_shards() != 0) PutNumber(scratch_, blob.parity_shards());
+  PutNumber(scratch_, blob.first_chunk());
+  // A small blob does not reach most of its columns. A code needs them all.
   const uint64_t chunks = DivideRoundingUp(blob.size(), std::max(blob.chunk_size(), 1U));
-  const uint64_t used = std::max<uint64_t>(chunks, 1) * blob.copies();
+  const uint64_t used =
+      blob.data_shards() != 0 ? blob.targets_size() : std::max<uint64_t>(chunks, 1) * blob.copies();
   for (int i = 0; i < blob.targets_size() && std::cmp_less(i, used); ++i) {
     PutNumber(scratch_, blob.targets(i));
   }
@@ -113,6 +117,7 @@ void ManifestBuilder::Describe(const proto::TreeEntry& entry, Directory inherite
     inherited.copies = attr.layout().copies();
     inherited.stripe_width = attr.layout().stripe_width();
     inherited.chunk_size = attr.layout().chunk_size();
+    inherited.data_shards = attr.layout().data_shards();
   }
   PutNumber(head_, Traits(entry, inherited));
   PutFixed(head_, attr.mtime());
@@ -136,7 +141,7 @@ uint64_t ManifestBuilder::Traits(const proto::TreeEntry& entry, const Directory&
   const proto::Attr& attr = entry.attr();
   scratch_.clear();
   for (const uint32_t number : {attr.mode(), attr.uid(), attr.gid(), layout.copies,
-                                layout.stripe_width, layout.chunk_size}) {
+                                layout.stripe_width, layout.chunk_size, layout.data_shards}) {
     PutNumber(scratch_, number);
   }
   PutNumber(scratch_, attr.rdev());

@@ -48,6 +48,7 @@ class ManifestBuilder {
     uint32_t copies = 0;
     uint32_t stripe_width = 0;
     uint32_t chunk_size = 0;
+    uint32_t data_shards = 0;
   };
 
   // The last entry, which continuations may still add to.

@@ -83,6 +83,7 @@ class Tree {
     attr.set_data_version(Below(1000));
     attr.set_access_acl(Noise(inode, Below(2) * 44));
     attr.mutable_layout()->set_copies(1 + Below(3));
+    attr.mutable_layout()->set_data_shards(inode % 2 * 4);
     if (!S_ISDIR(attr.mode()) && Below(5) == 0) attr.set_nlink(9);
     if (S_ISCHR(attr.mode())) attr.set_rdev(random_());
     if (S_ISLNK(attr.mode())) attr.set_link_target(Noise(inode, 1 + Below(300)));
@@ -287,6 +288,62 @@ TEST(ManifestTest, RefusesANewerFormat) {
   ++footer.version;
   Reseal(tree.index, footer);
   EXPECT_THAT(Manifest::Open(tree.index), FailsSaying(ENOTSUP, "upgrade"));
+}
+
+TEST(ManifestTest, KeepsABlobsCodeAndNumbering) {
+  const Stripes stripes = Stripes{kMiB + 1, kMiB, 14, 2}.Renumbered();
+  proto::TreePage page;
+  proto::BlobRecord& record = *page.add_blobs() = BlobOf(7, stripes.size);
+  record.set_copies(1);
+  record.set_data_shards(stripes.data_shards);
+  record.set_parity_shards(stripes.parity_shards);
+  record.set_first_chunk(stripes.first_chunk);
+  *page.add_entries() = NewEntry(0, "", 1, S_IFDIR);
+  proto::TreeEntry& file = *page.add_entries() = NewEntry(1, "f", 2, S_IFREG);
+  file.mutable_attr()->set_size(9);
+  file.add_extents()->set_length(9);
+  file.mutable_extents(0)->set_blob(7);
+  ManifestBuilder builder;
+  ASSERT_OK(builder.Add(page));
+  const std::string index = std::move(builder).Finish(1).value();
+
+  const auto manifest = Manifest::Open(index).value();
+  ASSERT_OK_AND_ASSIGN(const ExtentMapPtr map, manifest->Extents(manifest->Get(1).value(), {}));
+  EXPECT_EQ(map->extents.at(0).blob->stripes(), stripes);
+  EXPECT_EQ(map->extents.at(0).blob->targets.size(), 16);
+}
+
+TEST(ManifestTest, ReadsFormat1) {
+  std::string index;
+  const auto add = [&](std::initializer_list<uint64_t> numbers) {
+    std::string record;
+    for (const uint64_t number : numbers) manifest_format::PutNumber(record, number);
+    const uint64_t offset = index.size();
+    manifest_format::PutBytes(index, record);
+    return offset;
+  };
+  const uint64_t of_directory = add({S_IFDIR, 0, 0, 2, 0, kMiB, 0, 0, 0});
+  const uint64_t of_file = add({S_IFREG, 0, 0, 2, 0, kMiB, 0, 0, 0});
+  const uint64_t blob = add({7, 9, 1, 20, 2, 4, 5});
+  // Ten zeros are the three times.
+  const std::array entries = {
+      add({0, 0, 0, of_directory, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 2}),
+      add({1, 'f', 0, 0, of_file, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2, 0, 9, 0, 1})};
+  add({0, 9, blob + 1, 0});
+  const Footer footer{
+      .heap_size = index.size(), .entries = 2, .directories = 1, .files = 1, .version = 1};
+  manifest_format::PutFixed(index, entries);
+  manifest_format::PutFixed(index, manifest_format::DirectoryRow{.first_child = 1, .children = 1});
+  manifest_format::PutFixed(index, uint32_t{1});
+  index.resize(footer.index_size());
+  Reseal(index, footer);
+
+  const auto manifest = Manifest::Open(index).value();
+  ASSERT_OK_AND_ASSIGN(const Manifest::Entry file, manifest->Get(1));
+  EXPECT_EQ(file.attr.layout().chunk_size(), kMiB);
+  ASSERT_OK_AND_ASSIGN(const ExtentMapPtr map, manifest->Extents(file, {}));
+  EXPECT_EQ(map->extents.at(0).blob->stripes(), (Stripes{9, kMiB}));
+  EXPECT_THAT(map->extents.at(0).blob->targets, testing::ElementsAre(TargetId(4), TargetId(5)));
 }
 
 TEST(ManifestTest, RefusesAMalformedTree) {

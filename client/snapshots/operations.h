@@ -20,6 +20,10 @@ absl::StatusOr<proto::Snapshot> CreateSnapshot(FileSystem& files, Context& conte
 absl::Status CloneTree(FileSystem& files, Context& context, InodeId source, InodeId directory,
                        std::string_view name, const OnProgress& progress);
 
+// Unlike the others, it works in place. A failure may leave part of the tree changed.
+absl::Status ApplyLayout(FileSystem& files, Context& context, InodeId root,
+                         const proto::Layout& layout, const OnProgress& progress);
+
 absl::Status DiffTrees(Context& context, FrozenTree& from, FrozenTree& to,
                        const std::function<bool(const Difference&)>& visit);
 

@@ -51,7 +51,7 @@ absl::StatusOr<std::unique_ptr<ViewSource>> ViewSource::Open(Metadata& metadata,
   *request.mutable_open_view() = std::move(call);
   ASSIGN_OR_RETURN(Answer answer, metadata.Ask(context, std::move(request)));
   proto::TreePage& root = *answer.response.mutable_tree_page();
-  if (root.entries().empty()) return Error(EIO, "metad sent an incomplete answer");
+  if (root.entries().empty()) return Incomplete();
   root.set_finished(false);
   return absl::WrapUnique(
       new ViewSource(metadata.session(), context.who, answer.response.count(), std::move(root)));

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 #include <set>
+#include <string_view>
 #include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "common/error.h"
+#include "common/stripes.h"
+#include "metad/audit/namespace.h"
 #include "metad/store/database.h"
-#include "metad/targets/layout.h"
+#include "metad/targets/redundancy.h"
 #include "metad/targets/sparse_packs.h"
 #include "proto/trees.pb.h"
 
@@ -157,11 +162,20 @@ void Auditor::CheckBlobs() {
       Fault("the list of sparse packs is wrong about blob ", id);
     }
   }
-  Read<proto::OrderRecord>(Table::kOrders, [&](uint64_t, uint64_t, const auto& order) {
+  Read<proto::OrderRecord>(Table::kOrders, [&](uint64_t target, uint64_t, const auto& order) {
     const auto blob = blobs_.find(order.blob());
-    if (blob != blobs_.end() && order.first_chunk() < ChunkCount(blob->second.stored.record())) {
+    if (blob == blobs_.end() || order.generation() < blob->second.stored.record().generation())
+      return;
+    const proto::Share share = ShareOf(blob->second.stored.record(), target);
+    if (order.first_chunk() < share.end_chunk() &&
+        order.keep().SerializeAsString() != share.SerializeAsString()) {
       Fault("there is an order to delete chunks that blob ", order.blob(), " needs");
     }
+  });
+  Read<proto::MoveRecord>(Table::kMoves, [&](uint64_t id, uint64_t, const auto& move) {
+    const Blob* const blob = Find(id, 0);
+    if (blob != nullptr && move.to().generation() != blob->stored.last_generation())
+      Fault("the move of blob ", id, " is not its latest");
   });
   proto::BlobTotals totals;
   status_.Update(view_.Find(Key(Table::kSingles, Single::kBlobTotals), totals).status());
@@ -171,12 +185,13 @@ void Auditor::CheckBlobs() {
 void Auditor::CheckChunks(Inventory unclaimed) {
   for (const auto& [id, blob] : blobs_) {
     const proto::BlobRecord& record = blob.stored.record();
-    for (uint32_t chunk = 0; chunk < ChunkCount(record); ++chunk) {
-      const uint64_t rest = record.size() - (uint64_t{chunk} * record.chunk_size());
+    const Stripes stripes = Stripes::Of(record);
+    for (uint32_t chunk = stripes.first_chunk; chunk < stripes.end_chunk(); ++chunk) {
+      if (stripes.LengthOf(chunk) == 0) continue;
       for (const uint32_t target : TargetsOfChunk(record, chunk)) {
         const ChunkCopy copy{.target = TargetId(target), .blob = BlobId(id), .chunk = chunk};
         const auto held = unclaimed.extract(copy);
-        if (!held || held.mapped() < std::min<uint64_t>(rest, record.chunk_size())) {
+        if (!held || held.mapped() < stripes.LengthOf(chunk)) {
           audit_.missing.push_back(copy);
         }
       }
@@ -196,6 +211,9 @@ void Auditor::CheckChunks(Inventory unclaimed) {
   Read<proto::OrderRecord>(Table::kOrders, [&](uint64_t target, uint64_t, const auto& order) {
     claim(target, order.blob(), order.first_chunk());
   });
+  Read<proto::MoveRecord>(Table::kMoves, [&](uint64_t blob, uint64_t, const auto& move) {
+    for (const uint32_t target : move.to().targets()) claim(target, blob, 0);
+  });
   for (const auto& [copy, length] : unclaimed) audit_.leaked.push_back(copy);
 }
 
@@ -207,13 +225,14 @@ absl::StatusOr<Audit> Auditor::Run(const Inventory* inventory) {
     blobs_[id].stored = blob;
   });
   audit_.blobs = blobs_.size();
+  status_.Update(AuditNamespace(view_, audit_.faults));
   ReadFiles();
   ReadSnapshots();
   CheckReferences();
   CheckBlobs();
   if (inventory != nullptr) CheckChunks(*inventory);
   for (const Table table : {Table::kNameless, Table::kUnlisted, Table::kDeferred, Table::kOrders,
-                            Table::kAllocations}) {
+                            Table::kAllocations, Table::kMoves}) {
     Read(table, [&](uint64_t, uint64_t, const auto&) { ++audit_.chores; });
   }
   Read<proto::DiscardRecord>(Table::kDiscards,
@@ -229,7 +248,7 @@ absl::StatusOr<Audit> AuditStore(const View& view, const Inventory* inventory) {
 }
 
 absl::StatusOr<Audit> AuditDatabase(const std::filesystem::path& path, const Inventory& inventory) {
-  ASSIGN_OR_RETURN(const auto database, Database::Open(path, /*create=*/false));
+  ASSIGN_OR_RETURN(const auto database, Database::Open(path, {}));
   return AuditStore(database->latest(), &inventory);
 }
 

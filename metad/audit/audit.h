@@ -1,7 +1,7 @@
-// Checks that everything agrees about which blobs are in use: extents and snapshots, references,
-// blob records, and the chunks that the targets have. It changes nothing, and works from the raw
-// records, so that it does not share the mistakes of the code that keeps them. Its memory grows
-// with the number of references.
+// Checks the namespace, and that everything agrees about which blobs are in use: extents and
+// snapshots, references, blob records, and the chunks that the targets have. It changes nothing,
+// and works from the raw records, so that it does not share the mistakes of the code that keeps
+// them. Its memory grows with the number of inodes and references.
 #pragma once
 
 #include <compare>

@@ -74,7 +74,7 @@ absl::Status SetLayout(const Call& call, proto::Attr& attr, const proto::Layout&
     return Error(EINVAL, "only files and directories have a layout");
   }
   RETURN_IF_ERROR(CheckLayout(layout));
-  RETURN_IF_ERROR(CheckEnoughTargets(layout, call.tables.targets.size(), EINVAL));
+  RETURN_IF_ERROR(CheckEnoughTargets(layout, call.tables.targets.active_count(), EINVAL));
   *attr.mutable_layout() = layout;
   attr.mutable_layout()->DiscardUnknownFields();
   return absl::OkStatus();

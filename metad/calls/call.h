@@ -83,6 +83,9 @@ absl::Status Perform(Call& call, const proto::Abandon& request);
 absl::Status Perform(Call& call, const proto::ReportBadChunk& request);
 absl::Status Perform(Call& call, const proto::GetSpace& request);
 
+// blobs.cc
+absl::Status Perform(Call& call, const proto::GetBlobs& request);
+absl::Status Perform(Call& call, const proto::ApplyLayouts& request);
 // import.cc, publish_tree.cc
 absl::Status Perform(Call& call, const proto::Import& request);
 absl::Status Perform(Call& call, const proto::PublishTree& request);

@@ -46,6 +46,8 @@ absl::Status Dispatch(Call& call, const Request& request) {
     case Request::kPublishTree:     return Perform(call, request.publish_tree());
     case Request::kFindSparsePacks: return Perform(call, request.find_sparse_packs());
     case Request::kRepack:          return Perform(call, request.repack());
+    case Request::kGetBlobs:        return Perform(call, request.get_blobs());
+    case Request::kApplyLayouts:    return Perform(call, request.apply_layouts());
     case Request::CALL_NOT_SET:     break;
   }
   // clang-format on

@@ -1,6 +1,11 @@
 #include <algorithm>
+#include <cstdint>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "common/error.h"
+#include "common/stripes.h"
 #include "metad/calls/call.h"
 
 namespace millrace::metad {
@@ -16,7 +21,7 @@ bool SpaceIsOnItsWay(Call& call) {
     return true;
   }
   return std::ranges::any_of(call.tables.targets.All(), [&](const Target& target) {
-    return target.up && !target.record.ahead() &&
+    return target.up && call.tables.targets.MayDeleteOn(target.id()) &&
            call.tables.blobs.orders().HasOrdersFor(call.transaction, target.id());
   });
 }
@@ -26,8 +31,11 @@ bool SpaceIsOnItsWay(Call& call) {
 absl::Status Perform(Call& call, const proto::Allocate& request) {
   TargetTable& targets = call.tables.targets;
   const uint32_t count = std::clamp(request.count(), 1U, kMaxAllocations);
+  // A drain that looks at the allocations must find every one that was placed before it began.
+  call.transaction.LockBlobs();
   auto blobs = targets.Place(request, count);
-  if (ErrnoOf(blobs.status()) == ENOSPC && request.layout().copies() <= targets.size()) {
+  if (ErrnoOf(blobs.status()) == ENOSPC &&
+      TargetsNeeded(request.layout()) <= targets.active_count()) {
     if (SpaceIsOnItsWay(call)) {
       return Error(EINPROGRESS, absl::StrCat(blobs.status().message(),
                                              ". The space of deleted files is on its way back"));
@@ -46,17 +54,21 @@ absl::Status Perform(Call& call, const proto::Abandon& request) {
 }
 
 absl::Status Perform(Call& call, const proto::ReportBadChunk& request) {
-  return call.tables.blobs.census().NoteBadCopy(call.transaction, BlobId(request.blob()),
-                                                request.chunk(), TargetId(request.target()));
+  return call.tables.blobs.census()
+      .NoteBadCopy(call.transaction, BlobId(request.blob()), request.chunk(),
+                   TargetId(request.target()))
+      .status();
 }
 
 absl::Status Perform(Call& call, const proto::GetSpace& /*request*/) {
   proto::Space& space = *call.response.mutable_space();
   for (const Target& target : call.tables.targets.All()) {
-    // The free space of a target that is down is of no use.
+    if (target.is_removed()) continue;
+    // The free space of a target that is down or leaving is of no use.
     const uint64_t used = target.record.used_bytes();
     space.set_used_bytes(space.used_bytes() + used);
-    space.set_capacity_bytes(space.capacity_bytes() + used + (target.up ? target.free_bytes() : 0));
+    space.set_capacity_bytes(space.capacity_bytes() + used +
+                             (target.up && target.is_active() ? target.free_bytes() : 0));
   }
   space.set_inodes(call.tables.store.inode_count());
   return absl::OkStatus();

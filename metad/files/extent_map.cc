@@ -252,9 +252,15 @@ absl::StatusOr<BlobUseChanges> ExtentEditor::Finish() {
       transaction_.Delete(Key(Table::kExtents, file_.id(), offset));
     if (now == window_.end() || now->second.dirty) count(-1, stored.blob, stored.length);
   }
+  const bool is_sole = file_.before().attr().extent_count() == 0 && window_.size() == 1 &&
+                       window_.begin()->second.extent.blob;
   for (auto& [offset, edited] : window_) {
     if (!edited.dirty) continue;
     count(1, edited.extent.blob, edited.extent.length);
+    if (is_sole) {
+      *record.mutable_sole_extent() = Encode(std::move(edited.extent));
+      break;
+    }
     transaction_.Put(Key(Table::kExtents, file_.id(), offset), Encode(std::move(edited.extent)));
   }
   RETURN_IF_ERROR(ListOffsets(record));

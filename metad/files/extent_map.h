@@ -2,8 +2,8 @@
 //
 // Each extent is a key of its own, so an edit costs what it changes. Extents never overlap, and all
 // end within the file. Each is stamped with a data_version after which none of its bytes changed,
-// which is how a compaction tells what it may replace. A file that is imported with one extent in a
-// blob keeps that in its inode instead, until its first edit.
+// which is how a compaction tells what it may replace. A file that starts with one extent in a blob
+// keeps that in its inode instead, until its next edit.
 #pragma once
 
 #include <cstdint>

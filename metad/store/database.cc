@@ -3,6 +3,8 @@
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/listener.h>
+#include <rocksdb/slice_transform.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/table_properties_collectors.h>
 
@@ -14,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/clock.h"
 #include "common/limits.h"
+#include "common/power_cut/torn_logs.h"
 #include "common/text.h"
 
 namespace millrace::metad {
@@ -25,9 +28,29 @@ absl::Status Translate(const rocksdb::Status& status) {
   return Error(EIO, "metad's database failed: " + status.ToString());
 }
 
-rocksdb::Options Tuned() {
+// The database that this thread is appending to. RocksDB also changes logs while it recovers from
+// an error, when the old one cannot be synced.
+thread_local rocksdb::DB* appending_to = nullptr;
+
+// Each memtable has a log of its own. A power cut could keep the start of the new one and lose the
+// end of the old, and RocksDB would replay across the gap. This runs before the new one is written.
+class SyncOldLog final : public rocksdb::EventListener {
+ public:
+  void OnMemTableSealed(const rocksdb::MemTableInfo& /*info*/) override {
+    // RocksDB remembers a failure, and reports it to the next append or sync.
+    if (appending_to != nullptr) appending_to->SyncWAL().PermitUncheckedError();
+  }
+};
+
+rocksdb::Options Tuned(uint64_t cache_bytes) {
+  // The memtables come out of the same budget: one that fills, and one that is being written out.
+  const uint64_t memtable_bytes = std::clamp(cache_bytes / 8, 4 * kMiB, 128 * kMiB);
   rocksdb::BlockBasedTableOptions table;
-  table.block_cache = rocksdb::NewLRUCache(256 * kMiB);
+  table.block_cache = rocksdb::NewLRUCache(cache_bytes - (2 * memtable_bytes));
+  // Whole, the index or the filter of a large file crowds a shard of the cache, and is read again
+  // for each key.
+  table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+  table.partition_filters = true;
   table.cache_index_and_filter_blocks = true;
   table.pin_l0_filter_and_index_blocks_in_cache = true;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
@@ -36,8 +59,10 @@ rocksdb::Options Tuned() {
   rocksdb::Options options;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kLZ4Compression;
-  options.write_buffer_size = 16 * kMiB;
-  options.max_write_buffer_number = 4;
+  options.write_buffer_size = memtable_bytes;
+  options.max_write_buffer_number = 3;
+  // Most keys come right after the last one of their table.
+  options.memtable_insert_with_hint_prefix_extractor.reset(rocksdb::NewFixedPrefixTransform(1));
   options.memtable_whole_key_filtering = true;
   options.memtable_prefix_bloom_size_ratio = 0.02;
   options.max_open_files = 512;
@@ -52,6 +77,7 @@ rocksdb::Options Tuned() {
 
   // The default would drop, in silence, all that follows a damaged record of the log.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  options.listeners.push_back(std::make_shared<SyncOldLog>());
 
   options.allow_fallocate = false;
   options.max_manifest_file_size = 16 * kMiB;
@@ -87,6 +113,10 @@ class RocksView final : public View {
     sorted.reserve(ids.size());
     for (const uint64_t id : ids) sorted.emplace_back(id, sorted.size());
     std::ranges::sort(sorted);
+    if (sorted.size() > kAtOnce &&
+        (sorted.back().first - sorted.front().first) / kDense < sorted.size()) {
+      return GetDense(table, sorted, visit);
+    }
 
     std::array<std::string, kAtOnce> keys;
     std::array<rocksdb::Slice, kAtOnce> slices;
@@ -134,6 +164,24 @@ class RocksView final : public View {
   }
 
  private:
+  // Stepping over this many keys costs less than looking one up.
+  static constexpr uint64_t kDense = 4;
+
+  // The files of a directory that was imported or filled at once have ids close together.
+  absl::Status GetDense(Table table, std::span<const std::pair<uint64_t, size_t>> sorted,
+                        Finder visit) const {
+    return Scan(Key(table, sorted.front().first), KeyAfter(Key(table, sorted.back().first)),
+                [&](std::string_view key, std::string_view value) -> absl::StatusOr<bool> {
+                  const uint64_t id = KeyNumber(key, 0);
+                  for (; !sorted.empty() && sorted.front().first <= id;
+                       sorted = sorted.subspan(1)) {
+                    if (sorted.front().first == id)
+                      RETURN_IF_ERROR(visit(sorted.front().second, value));
+                  }
+                  return !sorted.empty();
+                });
+  }
+
   rocksdb::DB& db_;
   rocksdb::ReadOptions options_;
 };
@@ -154,7 +202,10 @@ class RocksLog final : public Journal {
                                             : encoded.Delete(write.key)));
     }
     if (failed_) TryToRecover();
-    RETURN_IF_ERROR(Note(db_.Write(rocksdb::WriteOptions(), &encoded)));
+    appending_to = &db_;
+    const rocksdb::Status written = db_.Write(rocksdb::WriteOptions(), &encoded);
+    appending_to = nullptr;
+    RETURN_IF_ERROR(Note(written));
     if (failed_) failed_ = false;  // RocksDB may also recover by itself.
     return absl::OkStatus();
   }
@@ -214,11 +265,12 @@ absl::Status Damaged(std::string_view key) {
 }
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& path,
-                                                         bool create) {
-  rocksdb::Options options = Tuned();
-  options.create_if_missing = create;
+                                                         const Options& wanted) {
+  rocksdb::Options options = Tuned(std::max(wanted.cache_bytes, kLeastCache));
+  options.create_if_missing = wanted.create;
+  if (wanted.env != nullptr) options.env = wanted.env;
   std::unique_ptr<rocksdb::DB> db;
-  RETURN_IF_ERROR(WithContext(Translate(rocksdb::DB::Open(options, path, &db)),
+  RETURN_IF_ERROR(WithContext(Translate(OpenDespiteTornLogs(options, path, db)),
                               "cannot open " + Quote(path.native())));
   return std::make_unique<RocksDatabase>(std::move(db));
 }

@@ -5,15 +5,28 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "common/limits.h"
 #include "metad/store/journal.h"
 #include "metad/store/view.h"
+
+namespace rocksdb {
+class Env;
+}  // namespace rocksdb
 
 namespace millrace::metad {
 
 class Database {
  public:
+  static constexpr uint64_t kLeastCache = 16 * kMiB;
+
+  struct Options {
+    bool create = false;
+    uint64_t cache_bytes = 256 * kMiB;
+    rocksdb::Env* env = nullptr;  // Tests pass one to inject faults.
+  };
+
   static absl::StatusOr<std::unique_ptr<Database>> Open(const std::filesystem::path& path,
-                                                        bool create);
+                                                        const Options& wanted);
 
   virtual ~Database() = default;
 

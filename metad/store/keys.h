@@ -20,6 +20,7 @@ enum class Table : char {
   kSnapshotIds = 'J',  // snapshot
   kHolds = 'K',        // snapshot, the list's first blob
   kLocks = 'L',        // client, inode
+  kMoves = 'M',        // blob
   kInodeCounts = 'N',  // shard
   kOutcomes = 'O',     // client, slot
   kUnlisted = 'P',     // snapshot
@@ -28,6 +29,7 @@ enum class Table : char {
   kSnapshots = 'S',    // directory, snapshot
   kTargets = 'T',      // target
   kNameless = 'U',     // inode
+  kConversions = 'V',  // blob
   kDeferred = 'W',     // serial
   kExtents = 'X',      // inode, offset
   kXattrs = 'Y',       // inode, then the name's bytes
@@ -35,7 +37,13 @@ enum class Table : char {
 };
 
 // The records of which there is only one.
-enum class Single : uint8_t { kHeader = 1, kInodeLimit = 2, kLastClient = 3, kBlobTotals = 4 };
+enum class Single : uint8_t {
+  kHeader = 1,
+  kInodeLimit = 2,
+  kLastClient = 3,
+  kBlobTotals = 4,
+  kLastBackup = 5
+};
 
 inline constexpr size_t kKeyNumberSize = 8;
 

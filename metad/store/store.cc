@@ -81,6 +81,7 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Database& database, Jou
     header.set_reboot_position(journal.position());
   }
   header.set_boot(boot);
+  store->restored_ = header.restored();
   RETURN_IF_ERROR(journal.Append({{.key = header_key, .value = header.SerializeAsString()}}));
   RETURN_IF_ERROR(store->syncer_.SyncNow());
   return store;
@@ -89,6 +90,15 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Database& database, Jou
 void Store::LiftVersions(proto::Attr& attr) const {
   attr.set_version(std::max(attr.version(), header_.least_version()));
   attr.set_data_version(std::max(attr.data_version(), header_.least_version()));
+}
+
+absl::Status Store::AcceptRestore() {
+  proto::StoreHeader header = header_;
+  header.clear_restored();
+  RETURN_IF_ERROR(Append(
+      {{.key = Key(Table::kSingles, Single::kHeader), .value = header.SerializeAsString()}}));
+  restored_ = false;
+  return absl::OkStatus();
 }
 
 absl::Status Store::failure() const {

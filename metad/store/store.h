@@ -49,6 +49,10 @@ class Store {
   // versions of one that has been loaded above all earlier ones.
   void LiftVersions(proto::Attr& attr) const;
 
+  // Whether it was made from a backup, and no administrator has accepted it yet.
+  bool is_restored() const { return restored_; }
+  absl::Status AcceptRestore();
+
   // Why the last batch could not be written, if it could not.
   absl::Status failure() const;
 
@@ -86,6 +90,7 @@ class Store {
   uint64_t next_inode_ = 0;   // Guarded by id_mutex_.
   uint64_t inode_limit_ = 0;  // Guarded by id_mutex_. Durable: a restart begins here.
 
+  std::atomic<bool> restored_ = false;
   std::atomic<bool> failing_ = false;
   mutable std::mutex failure_mutex_;
   absl::Status failure_;  // Guarded by failure_mutex_.

@@ -1,10 +1,21 @@
 // The part of BlobTable that changes references, and releases a blob that has none left.
 
 #include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
 #include <tuple>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/error.h"
+#include "common/stripes.h"
 #include "metad/targets/blob_table.h"
-#include "metad/targets/layout.h"
 
 namespace millrace::metad {
 namespace {
@@ -30,10 +41,13 @@ absl::Status ChangeReference(Transaction& transaction, const BlobUse& use, bool 
 
 }  // namespace
 
-void BlobTable::Release(Transaction& transaction, const proto::BlobRecord& blob) {
-  transaction.Delete(Key(Table::kBlobs, blob.id()));
-  orders_.Push(transaction, blob, 0);
-  census_.NoteReleased(transaction, blob);
+void BlobTable::Release(Transaction& transaction, const proto::StoredBlob& blob) {
+  const proto::BlobRecord& record = blob.record();
+  transaction.Delete(Key(Table::kBlobs, record.id()));
+  orders_.PushAllBut(transaction, record, LastGeneration(blob),
+                     proto::BlobRecord::default_instance());
+  census_.NoteReleased(transaction, record);
+  moves_.NoteReleased(transaction, BlobId(record.id()));
 }
 
 bool BlobTable::Settle(Transaction& transaction, proto::StoredBlob& blob, bool was_sparse) {
@@ -45,7 +59,7 @@ bool BlobTable::Settle(Transaction& transaction, proto::StoredBlob& blob, bool w
     transaction.Put(Key(Table::kBlobs, id), blob);
     return false;
   }
-  Release(transaction, blob.record());
+  Release(transaction, blob);
   return true;
 }
 
@@ -141,7 +155,7 @@ absl::StatusOr<bool> BlobTable::ReleaseDeferred() {
     ASSIGN_OR_RETURN(const bool found, FindBlob(transaction.view(), id, blob));
     // It may have been given a reference since, and may have lost that too.
     if (!found || blob.deferred() != serial) continue;
-    Release(transaction, blob.record());
+    Release(transaction, blob);
     ++released;
   }
   if (released > 0) SetTotals(transaction, totals_.last_id(), totals_.blobs() - released);

@@ -1,8 +1,16 @@
 #include "metad/targets/blob_table.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "common/error.h"
+#include "common/stripes.h"
 #include "metad/targets/layout.h"
 
 namespace millrace::metad {
@@ -21,6 +29,7 @@ absl::Status BlobTable::Load() {
         return absl::OkStatus();
       }));
   RETURN_IF_ERROR(orders_.Load());
+  RETURN_IF_ERROR(moves_.Load());
   RETURN_IF_ERROR(deferred_.Load());
   RETURN_IF_ERROR(packs_.Load(view));
   return census_.Load();
@@ -120,55 +129,87 @@ absl::StatusOr<std::optional<proto::StoredBlob>> BlobTable::CommitBlob(Transacti
   proto::StoredBlob stored;
   proto::BlobRecord& record = *stored.mutable_record();
   record = allocation->record();
-  record.set_size(blob.size());
-  if (blob.has_surplus()) orders_.Push(transaction, record, ChunkCount(record));
-  const uint32_t columns = std::min(ColumnCount(record), ChunkCount(record));
-  record.mutable_targets()->Truncate(static_cast<int>(columns * record.copies()));
-  for (const uint32_t target : record.targets()) {
-    if (!targets_.Exists(TargetId(target))) {
-      return Error(ENXIO, absl::StrCat("target ", target, " has left the cluster"));
-    }
-  }
+  FitToSize(record, blob.size());
+  if (blob.has_surplus())
+    orders_.Push(transaction, allocation->record(), Stripes::Of(record).end_chunk());
+  RETURN_IF_ERROR(targets_.CheckCommit(record));
   census_.NoteCommitted(transaction, record);
   return stored;
 }
 
-absl::StatusOr<std::optional<uint32_t>> BlobTable::FirstOrphan(
-    uint32_t target, const proto::Sweep::Holding& holding) const {
-  const auto lies_here = [&](const proto::BlobRecord& record) {
-    return std::ranges::find(record.targets(), target) != record.targets().end();
-  };
+absl::StatusOr<std::optional<proto::Share>> BlobTable::FindSurplus(
+    Transaction& transaction, uint32_t target, const proto::Sweep::Holding& holding) const {
   const BlobId id(holding.blob());
-  if (!id || id.value() > totals_.last_id()) return std::nullopt;
+  if (moves_.all(transaction).contains(id) || !id || id.value() > totals_.last_id())
+    return std::nullopt;
   if (const auto allocation = allocations_.find(id); allocation != allocations_.end()) {
-    if (lies_here(allocation->second.record())) return std::nullopt;
-    return 0;
+    if (Names(allocation->second.record(), target)) return std::nullopt;
+    return proto::Share();
   }
   proto::StoredBlob blob;
-  ASSIGN_OR_RETURN(const bool found, FindBlob(store_.latest(), id, blob));
-  if (found && holding.generation() > blob.record().generation()) return std::nullopt;
-  if (!found || !lies_here(blob.record())) return 0;
-  if (holding.last_chunk() < ChunkCount(blob.record())) return std::nullopt;
-  return ChunkCount(blob.record());
+  ASSIGN_OR_RETURN(const bool found, FindBlob(transaction.view(), id, blob));
+  if (!found) return proto::Share();
+  if (holding.generation() > LastGeneration(blob)) return std::nullopt;
+  const proto::BlobRecord& record = blob.record();
+  proto::Share share = ShareOf(record, target);
+  if (holding.generation() <= record.generation() && Covers(share, holding.last_chunk()) &&
+      holding.chunks() <= LoadOn(record, target).chunks) {
+    return std::nullopt;
+  }
+  return share;
 }
 
 absl::StatusOr<DeleteOrders> BlobTable::FindOrphans(const proto::Sweep& sweep) {
   DeleteOrders orphans;
   for (const proto::Sweep::Holding& holding : sweep.holdings()) {
     Transaction transaction(store_);
-    transaction.LockBlobs();
-    ASSIGN_OR_RETURN(const std::optional<uint32_t> first, FirstOrphan(sweep.target(), holding));
-    if (!first) continue;
+    ASSIGN_OR_RETURN(const std::optional<proto::Share> keep,
+                     FindSurplus(transaction, sweep.target(), holding));
+    if (!keep) continue;
     proto::DeleteOrder& order = *orphans.Add();
     order.set_blob(holding.blob());
     order.set_generation(holding.generation());
-    order.set_first_chunk(*first);
+    if (keep->mask() != 0) *order.mutable_keep() = *keep;
   }
   return orphans;
 }
 
-absl::StatusOr<BlobCounts> BlobTable::Count(const std::set<uint32_t>& down) {
-  ASSIGN_OR_RETURN(BlobCounts counts, census_.Count(down));
+bool BlobTable::IsPromised(Transaction& transaction, TargetId target) const {
+  const auto moves_there = [&](const auto& move) {
+    return move.second.incoming.contains(target.value());
+  };
+  const auto lies_there = [&](const auto& allocation) {
+    return Names(allocation.second.record(), target.value());
+  };
+  return std::ranges::any_of(moves_.all(transaction), moves_there) ||
+         std::ranges::any_of(allocations_, lies_there);
+}
+
+absl::Status BlobTable::Relocate(const proto::BlobRecord& found) {
+  Transaction transaction(store_);
+  transaction.LockBlobs();
+  const BlobId id(found.id());
+  proto::StoredBlob blob;
+  ASSIGN_OR_RETURN(const bool exists, FindBlob(transaction.view(), id, blob));
+  if (!exists) return absl::OkStatus();
+  if (!IsWellFormed(found) || found.size() != blob.record().size()) {
+    return Error(EINVAL,
+                 absl::StrCat("what was found of blob ", id.value(), " does not fit its record"));
+  }
+  if (moves_.all(transaction).contains(id)) {
+    return Error(EBUSY, absl::StrCat("blob ", id.value(), " is being moved"));
+  }
+  proto::BlobRecord record = found;
+  // Above every chunk's, and above that of each record that a client may still have.
+  record.set_generation(std::max(found.generation(), LastGeneration(blob)) + 1);
+  census_.NoteMoved(transaction, blob.record(), record, {});
+  *blob.mutable_record() = std::move(record);
+  transaction.Put(Key(Table::kBlobs, id), blob);
+  return transaction.Commit();
+}
+
+absl::StatusOr<BlobCounts> BlobTable::Count(const Absences& absences) {
+  ASSIGN_OR_RETURN(BlobCounts counts, census_.Count(absences));
   Transaction transaction(store_);
   transaction.LockBlobs();
   counts.total = totals_.blobs();

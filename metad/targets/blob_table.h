@@ -17,6 +17,7 @@
 #include "metad/targets/census.h"
 #include "metad/targets/deferred_releases.h"
 #include "metad/targets/delete_queue.h"
+#include "metad/targets/move_table.h"
 #include "metad/targets/sparse_packs.h"
 #include "metad/targets/target_table.h"
 
@@ -35,11 +36,12 @@ class BlobTable {
  public:
   static constexpr size_t kMaxAllocationsPerClient = 8192;
 
-  BlobTable(Store& store, const TargetTable& targets, const Clock& clock)
+  BlobTable(Store& store, TargetTable& targets, const Clock& clock)
       : store_(store),
         targets_(targets),
         orders_(store),
         census_(store),
+        moves_(store, orders_, census_),
         deferred_(store),
         packs_(clock) {}
 
@@ -77,10 +79,15 @@ class BlobTable {
   // Orders for what the target holds and nothing covers. They may not be durable yet.
   absl::StatusOr<DeleteOrders> FindOrphans(const proto::Sweep& sweep);
 
-  absl::StatusOr<BlobCounts> Count(const std::set<uint32_t>& down);
+  absl::StatusOr<BlobCounts> Count(const Absences& absences);
+  // Whether a blob may yet be committed or moved onto the target.
+  bool IsPromised(Transaction& transaction, TargetId target) const;
+  // After a restore: replaces the record of a blob that has moved since the backup.
+  absl::Status Relocate(const proto::BlobRecord& found);
 
   DeleteQueue& orders() { return orders_; }
   Census& census() { return census_; }
+  MoveTable& moves() { return moves_; }
   SparsePacks& packs() { return packs_; }
 
  private:
@@ -93,16 +100,17 @@ class BlobTable {
                                                               bool is_used);
   // Stores a blob whose references have changed. True if that released it instead.
   bool Settle(Transaction& transaction, proto::StoredBlob& blob, bool was_sparse);
-  void Release(Transaction& transaction, const proto::BlobRecord& blob);
+  void Release(Transaction& transaction, const proto::StoredBlob& blob);
   void SetTotals(Transaction& transaction, uint64_t last_id, uint64_t blobs);
-  // The first chunk that the target has no business holding, if there is one.
-  absl::StatusOr<std::optional<uint32_t>> FirstOrphan(uint32_t target,
-                                                      const proto::Sweep::Holding& holding) const;
+  // What the target may keep of the blob, if it holds more than that.
+  absl::StatusOr<std::optional<proto::Share>> FindSurplus(
+      Transaction& transaction, uint32_t target, const proto::Sweep::Holding& holding) const;
 
   Store& store_;
-  const TargetTable& targets_;
+  TargetTable& targets_;
   DeleteQueue orders_;
   Census census_;
+  MoveTable moves_;
   DeferredReleases deferred_;
   SparsePacks packs_;
   proto::BlobTotals totals_;

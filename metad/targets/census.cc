@@ -3,8 +3,15 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <bit>
+#include <string>
+#include <string_view>
 
-#include "metad/targets/layout.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/error.h"
+#include "common/stripes.h"
+#include "spdlog/spdlog.h"
 
 namespace millrace::metad {
 namespace {
@@ -40,62 +47,72 @@ absl::Status Census::Load() {
 
 void Census::Tally(const proto::BlobRecord& blob, const BadCopies& bad, int step,
                    BlobCounts& counts) const {
-  uint32_t fewest = blob.copies();
-  const auto examine = [&](uint32_t chunk) {
-    const auto is_good = [&](uint32_t target) {
-      return !down_.contains(target) && !bad.contains({chunk, target});
-    };
-    fewest =
-        std::min<uint32_t>(fewest, std::ranges::count_if(TargetsOfChunk(blob, chunk), is_good));
+  const auto is_absent = [&](uint32_t target) {
+    return absences_.down.contains(target) || absences_.removed.contains(target);
   };
-  for (uint32_t column = 0; column < ColumnCount(blob); ++column) examine(column);
-  for (const auto& [chunk, target] : bad) examine(chunk);
-  if (fewest < blob.copies()) (fewest == 0 ? counts.lost : counts.degraded) += step;
+  if (std::cmp_equal(SpareOf(blob, is_absent, bad), LossesSurvived(blob))) return;
+  (IsReadable(blob, absences_.down, bad) ? counts.degraded : counts.lost) += step;
+}
+
+void Census::Recount(Transaction& transaction, const proto::BlobRecord& blob, int step) {
+  transaction.LockBlobs();
+  if (absences_.empty() || blob.id() >= counted_below_) return;
+  transaction.OnCommit([this, blob, step] { Tally(blob, {}, step, counts_); });
 }
 
 void Census::NoteCommitted(Transaction& transaction, const proto::BlobRecord& blob) {
-  transaction.LockBlobs();
-  if (down_.empty() || blob.id() >= counted_below_) return;
-  transaction.OnCommit([this, blob] { Tally(blob, {}, 1, counts_); });
+  Recount(transaction, blob, 1);
 }
 
 void Census::NoteReleased(Transaction& transaction, const proto::BlobRecord& blob) {
-  transaction.LockBlobs();
-  if (!down_.empty() && blob.id() < counted_below_) {
-    transaction.OnCommit([this, blob] { Tally(blob, {}, -1, counts_); });
-  }
-  const auto bad = bad_.find(BlobId(blob.id()));
+  NoteMoved(transaction, blob, proto::BlobRecord::default_instance(), {});
+}
+
+void Census::NoteMoved(Transaction& transaction, const proto::BlobRecord& from,
+                       const proto::BlobRecord& to, const BadCopies& rewritten) {
+  Recount(transaction, from, -1);
+  if (to.id() != 0) Recount(transaction, to, 1);
+  const auto bad = bad_.find(BlobId(from.id()));
   if (bad == bad_.end()) return;
+  BadCopies still;
   for (const auto& [chunk, target] : bad->second.copies) {
-    transaction.Delete(Key(Table::kBadChunks, blob.id(), chunk, target));
+    if (Covers(ShareOf(to, target), chunk) && !rewritten.contains({chunk, target})) {
+      still.emplace(chunk, target);
+    } else {
+      transaction.Delete(Key(Table::kBadChunks, from.id(), chunk, target));
+    }
   }
-  transaction.OnCommit([this, bad] {
-    bad_copies_ -= bad->second.copies.size();
-    bad_.erase(bad);
+  transaction.OnCommit([this, bad, to, still] {
+    bad_copies_ -= bad->second.copies.size() - still.size();
+    bad->second = {.record = to, .copies = still};
+    if (still.empty()) bad_.erase(bad);
   });
 }
 
-absl::Status Census::NoteBadCopy(Transaction& transaction, BlobId blob, uint32_t chunk,
-                                 TargetId target) {
+absl::StatusOr<bool> Census::NoteBadCopy(Transaction& transaction, BlobId blob, uint32_t chunk,
+                                         TargetId target) {
   transaction.LockBlobs();
   proto::StoredBlob stored;
   ASSIGN_OR_RETURN(const bool found, FindBlob(transaction.view(), blob, stored));
   const proto::BlobRecord& record = stored.record();
-  if (!found || chunk >= ChunkCount(record) || bad_copies_ >= kMaxBadCopies ||
-      std::ranges::count(TargetsOfChunk(record, chunk), target.value()) == 0) {
-    return absl::OkStatus();
+  const auto known = bad_.find(blob);
+  if (!found || bad_copies_ >= kMaxBadCopies || !Covers(ShareOf(record, target.value()), chunk) ||
+      Stripes::Of(record).LengthOf(chunk) == 0 ||
+      (known != bad_.end() && known->second.copies.contains({chunk, target.value()}))) {
+    return false;
   }
   transaction.Put(Key(Table::kBadChunks, blob, chunk, target), std::string());
   transaction.OnCommit([this, record, chunk, target] {
     BadBlob& bad = bad_[BlobId(record.id())];
     bad.record = record;
+    if (bad.copies.emplace(chunk, target.value()).second) ++bad_copies_;
     // Logs ever more rarely: a failing drive has many.
-    if (bad.copies.emplace(chunk, target.value()).second && std::has_single_bit(++bad_copies_)) {
-      spdlog::warn("chunk {} of blob {} is bad on target {} ({} bad copies in all)", chunk,
-                   record.id(), target, bad_copies_);
+    if (std::has_single_bit(++reports_)) {
+      spdlog::warn("chunk {} of blob {} is bad on target {} ({} bad copies so far)", chunk,
+                   record.id(), target, reports_);
     }
   });
-  return absl::OkStatus();
+  return true;
 }
 
 absl::Status Census::Step() {
@@ -123,14 +140,14 @@ absl::StatusOr<bool> Census::Continue() {
   return counted_below_ != UINT64_MAX;
 }
 
-absl::StatusOr<BlobCounts> Census::Count(const std::set<uint32_t>& down) {
+absl::StatusOr<BlobCounts> Census::Count(const Absences& absences) {
   for (int step = 1;; ++step) {
     Transaction transaction(store_);
     transaction.LockBlobs();
-    if (down != down_) {
-      down_ = down;
+    if (absences != absences_) {
+      absences_ = absences;
       counts_ = {};
-      counted_below_ = down.empty() ? UINT64_MAX : 0;
+      counted_below_ = absences.empty() ? UINT64_MAX : 0;
     }
     if (counted_below_ != UINT64_MAX) RETURN_IF_ERROR(Step());
     if (counted_below_ != UINT64_MAX && step < kStepsPerCount) continue;

@@ -1,8 +1,8 @@
 // Counts the blobs that are degraded or lost, because targets are down or copies are bad.
 //
 // With every target up there is nothing to count but the reported copies. When the set of targets
-// that are down changes, the blobs are gone through once, in bounded steps. From then on, commits
-// and releases keep the counts current.
+// that are down changes, the blobs are gone through once, in bounded steps. From then on, commits,
+// moves and releases keep the counts current.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "metad/store/transaction.h"
+#include "metad/targets/redundancy.h"
 
 namespace millrace::metad {
 
@@ -28,6 +29,11 @@ struct BlobCounts {
 // Thread-safe: its state is guarded by the blob lock.
 class Census {
  public:
+  struct BadBlob {
+    proto::BlobRecord record;
+    BadCopies copies;
+  };
+
   explicit Census(Store& store) : store_(store) {}
 
   absl::Status Load();
@@ -35,32 +41,39 @@ class Census {
   void NoteCommitted(Transaction& transaction, const proto::BlobRecord& blob);
   void NoteReleased(Transaction& transaction, const proto::BlobRecord& blob);
 
-  // Ignores a copy that should not exist: the reader may have raced with the blob's release.
-  absl::Status NoteBadCopy(Transaction& transaction, BlobId blob, uint32_t chunk, TargetId target);
+  // Bad copies that the move has dropped or rewritten are forgotten.
+  void NoteMoved(Transaction& transaction, const proto::BlobRecord& from,
+                 const proto::BlobRecord& to, const BadCopies& rewritten);
+
+  // Gives whether it is news. It ignores a copy that should not exist: the reader may have raced
+  // with the blob's release or move.
+  absl::StatusOr<bool> NoteBadCopy(Transaction& transaction, BlobId blob, uint32_t chunk,
+                                   TargetId target);
 
   // Counts for some tens of milliseconds at most. It leaves `total` at 0.
-  absl::StatusOr<BlobCounts> Count(const std::set<uint32_t>& down);
+  absl::StatusOr<BlobCounts> Count(const Absences& absences);
 
   // Takes a count that is unfinished one step further. Returns whether it is still unfinished.
   absl::StatusOr<bool> Continue();
 
- private:
-  using BadCopies = std::set<std::pair<uint32_t, uint32_t>>;  // Chunk and target.
-  struct BadBlob {
-    proto::BlobRecord record;
-    BadCopies copies;
-  };
+  const std::map<BlobId, BadBlob>& bad_blobs(Transaction& transaction) const {
+    transaction.LockBlobs();
+    return bad_;
+  }
 
+ private:
+  void Recount(Transaction& transaction, const proto::BlobRecord& blob, int step);
   void Tally(const proto::BlobRecord& blob, const BadCopies& bad, int step,
              BlobCounts& counts) const;
   absl::Status Step();
 
   Store& store_;
-  std::set<uint32_t> down_;
+  Absences absences_;
   uint64_t counted_below_ = UINT64_MAX;  // counts_ covers the blobs with lower ids.
   BlobCounts counts_;                    // As if no copy were bad.
   std::map<BlobId, BadBlob> bad_;
   uint64_t bad_copies_ = 0;
+  uint64_t reports_ = 0;
 };
 
 }  // namespace millrace::metad

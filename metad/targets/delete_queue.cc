@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_set.h"
+#include "metad/targets/redundancy.h"
 
 namespace millrace::metad {
 namespace {
@@ -11,7 +12,9 @@ namespace {
 constexpr size_t kWindow = 1024;
 
 auto Fields(const proto::DeleteOrder& order) {
-  return std::tuple(order.blob(), order.generation(), order.first_chunk());
+  const proto::Share& keep = order.keep();
+  return std::tuple(order.blob(), order.generation(), order.first_chunk(), keep.first_chunk(),
+                    keep.columns(), keep.mask());
 }
 
 }  // namespace
@@ -32,14 +35,31 @@ void DeleteQueue::Push(Transaction& transaction, const proto::BlobRecord& blob,
   order.set_blob(blob.id());
   order.set_generation(blob.generation());
   order.set_first_chunk(first_chunk);
-  const uint64_t serial = next_serial_++;
-  for (const uint32_t target : std::set(blob.targets().begin(), blob.targets().end())) {
-    transaction.Put(Key(Table::kOrders, target, serial), order);
-    transaction.OnCommit([this, serial, target] {
-      Queue& queue = queues_[TargetId(target)];
-      if (queue.unread++ == 0) queue.first_unread_serial = serial;
-    });
+  for (const uint32_t target : TargetSet(blob.targets().begin(), blob.targets().end())) {
+    Add(transaction, TargetId(target), order);
   }
+}
+
+void DeleteQueue::PushAllBut(Transaction& transaction, const proto::BlobRecord& blob,
+                             uint32_t generation, const proto::BlobRecord& kept) {
+  transaction.LockBlobs();
+  for (const uint32_t target : TargetSet(blob.targets().begin(), blob.targets().end())) {
+    proto::OrderRecord order;
+    order.set_blob(blob.id());
+    order.set_generation(generation);
+    if (Names(kept, target)) *order.mutable_keep() = ShareOf(kept, target);
+    if (order.keep().SerializeAsString() != ShareOf(blob, target).SerializeAsString())
+      Add(transaction, TargetId(target), order);
+  }
+}
+
+void DeleteQueue::Add(Transaction& transaction, TargetId target, const proto::OrderRecord& order) {
+  const uint64_t serial = next_serial_++;
+  transaction.Put(Key(Table::kOrders, target, serial), order);
+  transaction.OnCommit([this, serial, target] {
+    Queue& queue = queues_[target];
+    if (queue.unread++ == 0) queue.first_unread_serial = serial;
+  });
 }
 
 absl::Status DeleteQueue::Refill(TargetId target, Queue& queue) const {
@@ -54,13 +74,14 @@ absl::Status DeleteQueue::Refill(TargetId target, Queue& queue) const {
         next.order.set_blob(record.blob());
         next.order.set_generation(record.generation());
         next.order.set_first_chunk(record.first_chunk());
+        if (record.has_keep()) *next.order.mutable_keep() = record.keep();
         queue.first_unread_serial = next.serial + 1;
         return --queue.unread > 0 && queue.window.size() < kWindow;
       });
 }
 
 absl::Status DeleteQueue::Drop(TargetId target, const DeleteOrders& done) {
-  absl::flat_hash_set<std::tuple<uint64_t, uint32_t, uint32_t>> finished;
+  absl::flat_hash_set<decltype(Fields({}))> finished;
   for (const proto::DeleteOrder& order : done) finished.insert(Fields(order));
   const auto is_done = [&](const Order& queued) { return finished.contains(Fields(queued.order)); };
 

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "metad/store/transaction.h"
 #include "proto/cluster.pb.h"
+#include "proto/metad_store.pb.h"
 
 namespace millrace::metad {
 
@@ -25,6 +26,9 @@ class DeleteQueue {
 
   // Orders every target of the blob to delete its chunks from `first_chunk` on.
   void Push(Transaction& transaction, const proto::BlobRecord& blob, uint32_t first_chunk);
+  // Orders them to delete what they hold up to `generation`, but for their share of `kept`.
+  void PushAllBut(Transaction& transaction, const proto::BlobRecord& blob, uint32_t generation,
+                  const proto::BlobRecord& kept);
 
   // Drops the orders that are `done`, and gives the next. They may not be durable yet.
   absl::StatusOr<DeleteOrders> Exchange(TargetId target, const DeleteOrders& done);
@@ -42,6 +46,7 @@ class DeleteQueue {
     uint64_t first_unread_serial = 0;
   };
 
+  void Add(Transaction& transaction, TargetId target, const proto::OrderRecord& order);
   absl::Status Refill(TargetId target, Queue& queue) const;
   absl::Status Drop(TargetId target, const DeleteOrders& done);
 

@@ -1,9 +1,14 @@
 #include "metad/targets/health.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <set>
+#include <string>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "common/stripes.h"
 #include "common/text.h"
 #include "metad/targets/layout.h"
 
@@ -19,7 +24,8 @@ void AddProblem(Health health, std::string_view text, proto::ClusterStatus& stat
   status.add_problems(text);
 }
 
-void AssessTarget(const Target& target, proto::ClusterStatus& status) {
+void AssessTarget(const Target& target, bool restored, proto::ClusterStatus& status) {
+  if (target.is_gone()) return;
   const proto::TargetRecord& record = target.record;
   proto::ClusterStatus::Target& entry = *status.add_targets();
   *entry.mutable_info() = target.Info();
@@ -27,19 +33,46 @@ void AssessTarget(const Target& target, proto::ClusterStatus& status) {
   entry.set_used_bytes(record.used_bytes());
   entry.set_capacity_bytes(record.capacity_bytes());
 
-  const std::string name =
-      absl::StrCat("target ", record.info().id(), " (", Quote(record.info().name()), " on ",
-                   Quote(record.info().host()), ")");
-  if (record.ahead()) {
+  entry.set_stage(record.stage());
+  entry.set_failing(record.failing());
+  entry.set_paused(target.paused);
+
+  const std::string name = target.Label();
+  const uint32_t id = record.info().id();
+  if (target.is_removed()) {
+    status.add_warnings(name + " has been removed, but still runs: stop its millrace-stored");
+    return;
+  }
+  if (record.ahead() && !restored) {
     AddProblem(kDegraded,
                name +
                    " has seen later metadata than this metad has, so nothing is deleted on it. "
-                   "Was metad's directory restored from an old copy?",
+                   "If metad's directory is an old copy, run `millrace fsck`",
                status);
   }
-  if (!target.up) {
-    AddProblem(kDegraded, name + " is down: start its millrace-stored", status);
+  if (record.stage() == proto::STAGE_DRAINED) {
+    status.add_warnings(absl::StrCat(name, " is drained: run `millrace target remove ", id, "`"));
     return;
+  }
+  if (!target.up && target.paused) {
+    status.set_health(std::max(status.health(), kDegraded));
+    status.add_warnings(name + " is down, and its host is paused, so its data is not copied anew");
+    return;
+  }
+  if (!target.up) {
+    AddProblem(kDegraded,
+               absl::StrCat(name,
+                            " is down: start its millrace-stored or, if the drive is lost, run "
+                            "`millrace target remove ",
+                            id, " --dead`"),
+               status);
+    return;
+  }
+  if (record.failing() && target.is_active()) {
+    AddProblem(kDegraded,
+               absl::StrCat(name, " keeps failing: run `millrace target drain ", id,
+                            "`, and replace its drive"),
+               status);
   }
   for (const std::string& problem : target.problems) {
     AddProblem(kDegraded, absl::StrCat(name, ": ", problem), status);
@@ -54,21 +87,25 @@ void AssessTarget(const Target& target, proto::ClusterStatus& status) {
 
 void AssessWriting(std::span<const Target> targets, proto::ClusterStatus& status) {
   const proto::Layout& layout = status.root_layout();
+  size_t active = 0;
   size_t up = 0;
   size_t usable = 0;
   std::set<std::string_view> hosts;
   for (const Target& target : targets) {
+    if (!target.is_active()) continue;
+    ++active;
     up += target.up ? 1 : 0;
     usable += target.up && target.HasRoomFor(layout.chunk_size()) ? 1 : 0;
     hosts.insert(target.record.info().host());
   }
-  if (const absl::Status few = CheckEnoughTargets(layout, targets.size(), ENOSPC); !few.ok()) {
+  if (const absl::Status few = CheckEnoughTargets(layout, active, ENOSPC); !few.ok()) {
     AddProblem(kUnavailable, few.message(), status);
-  } else if (up < layout.copies()) {
+  } else if (up < TargetsNeeded(layout)) {
     AddProblem(kUnavailable,
-               absl::StrCat("too few targets are up to write ", layout.copies(), " copies"),
+               absl::StrCat("too few targets are up to write ", TargetsNeeded(layout),
+                            layout.data_shards() != 0 ? " shards" : " copies"),
                status);
-  } else if (usable < layout.copies()) {
+  } else if (usable < TargetsNeeded(layout)) {
     AddProblem(kUnavailable, "the cluster is full: delete files, or add targets", status);
   }
   if (layout.copies() == 1) {
@@ -82,29 +119,53 @@ void AssessBlobs(const BlobCounts& blobs, proto::ClusterStatus& status) {
   status.set_blobs(blobs.total);
   status.set_degraded_blobs(blobs.degraded);
   status.set_lost_blobs(blobs.lost);
+  status.set_bad_copies(blobs.bad_copies);
+  if (blobs.degraded > 0) status.set_health(std::max(status.health(), kDegraded));
   if (blobs.lost > 0) {
     AddProblem(kUnavailable,
-               absl::StrCat("blobs with a chunk that has no good, reachable copy: ", blobs.lost),
+               absl::StrCat("blobs with a chunk that has no good, reachable copy: ", blobs.lost,
+                            ". `millrace fsck` names their files"),
                status);
   }
   if (blobs.bad_copies > 0) {
+    status.add_warnings(absl::StrCat("bad copies of chunks that are yet to be mended: ",
+                                     blobs.bad_copies, ". metad's log names their drives"));
+  }
+  if (const auto& work = status.work(); work.stuck_blobs() > 0) {
     AddProblem(kDegraded,
-               absl::StrCat("bad copies of chunks that readers have found: ", blobs.bad_copies,
-                            ". Check the drives that metad's log names"),
+               absl::StrCat("blobs that cannot be repaired or moved: ", work.stuck_blobs(),
+                            ", since ", work.stuck_because()),
                status);
   }
   if (!blobs.complete) status.add_warnings("degraded and lost blobs are still being counted");
 }
 
+void AssessBackup(int64_t now, proto::ClusterStatus& status) {
+  const absl::Duration age = absl::Nanoseconds(now - status.last_backup());
+  if (status.last_backup() != 0 && age < absl::Hours(24)) return;
+  status.add_warnings(absl::StrCat(
+      "metad has no standby, and ",
+      status.last_backup() == 0 ? "no backup, so losing its drive loses the file system"
+                                : "its last backup is " + millrace::FormatDuration(age) + " old",
+      ": run `millrace meta backup DEST`"));
+}
+
 }  // namespace
 
-void AssessHealth(std::span<const Target> targets, const BlobCounts& blobs,
-                  const absl::Status& store_failure, proto::ClusterStatus& status) {
-  if (!store_failure.ok()) AddProblem(kUnavailable, Quote(store_failure.message()), status);
-  for (const Target& target : targets) AssessTarget(target, status);
+void AssessHealth(std::span<const Target> targets, const BlobCounts& blobs, const Store& store,
+                  int64_t now, proto::ClusterStatus& status) {
+  if (const absl::Status failure = store.failure(); !failure.ok())
+    AddProblem(kUnavailable, Quote(failure.message()), status);
+  if (store.is_restored()) {
+    AddProblem(kDegraded,
+               "metad was restored from a backup, so nothing is deleted or repaired until "
+               "`millrace fsck --repair` has run",
+               status);
+  }
+  for (const Target& target : targets) AssessTarget(target, store.is_restored(), status);
   AssessWriting(targets, status);
   AssessBlobs(blobs, status);
-  status.add_warnings("metad has no standby, so losing its drive loses the file system");
+  AssessBackup(now, status);
 }
 
 }  // namespace millrace::metad

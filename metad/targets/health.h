@@ -10,8 +10,8 @@
 
 namespace millrace::metad {
 
-// Adds to a status that has its `root_layout`. `store_failure` is why metad cannot write, if so.
-void AssessHealth(std::span<const Target> targets, const BlobCounts& blobs,
-                  const absl::Status& store_failure, proto::ClusterStatus& status);
+// Adds to a status that has its `root_layout`, `work` and `last_backup`.
+void AssessHealth(std::span<const Target> targets, const BlobCounts& blobs, const Store& store,
+                  int64_t now, proto::ClusterStatus& status);
 
 }  // namespace millrace::metad

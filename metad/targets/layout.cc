@@ -1,10 +1,12 @@
 #include "metad/targets/layout.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
 #include "common/limits.h"
+#include "common/stripes.h"
 #include "common/text.h"
 
 namespace millrace::metad {
@@ -18,6 +20,15 @@ absl::Status CheckLayout(const proto::Layout& layout) {
     return Error(EINVAL, absl::StrCat("the stripe width is at most ", kMaxStripeWidth, ", not ",
                                       layout.stripe_width()));
   }
+  if (const uint32_t shards = layout.data_shards(); shards != 0) {
+    if (shards < kMinDataShards || shards > kMaxDataShards || layout.copies() < 2) {
+      return Error(EINVAL,
+                   absl::StrCat("an erasure code has from ", kMinDataShards, " to ", kMaxDataShards,
+                                " shards of data, and at least one of parity"));
+    }
+    if (layout.stripe_width() != 0)
+      return Error(EINVAL, "an erasure code sets the stripe width itself");
+  }
   const uint32_t size = layout.chunk_size();
   if (!std::has_single_bit(size) || size < kMinChunkSize || size > kMaxChunkSize) {
     return Error(EINVAL,
@@ -28,26 +39,35 @@ absl::Status CheckLayout(const proto::Layout& layout) {
 }
 
 absl::Status CheckEnoughTargets(const proto::Layout& layout, size_t targets, int code) {
-  if (targets >= layout.copies()) return absl::OkStatus();
-  return Error(code, absl::StrCat("too few targets: the layout needs ", layout.copies(),
-                                  " for its copies, and the cluster has ", targets,
-                                  ". Add targets, or set a layout with fewer copies"));
+  if (targets >= TargetsNeeded(layout)) return absl::OkStatus();
+  const char* const parts = layout.data_shards() != 0 ? "shards" : "copies";
+  return Error(code, absl::StrCat("too few targets: the layout needs ", TargetsNeeded(layout),
+                                  " for its ", parts, ", and the cluster has ", targets,
+                                  ". Add targets, or set a layout with fewer ", parts));
 }
 
-bool IsWellFormed(const proto::BlobRecord& blob) {
-  return blob.copies() > 0 && blob.chunk_size() > 0 && blob.size() <= kMaxBlobSize &&
-         !blob.targets().empty() && blob.targets_size() % blob.copies() == 0;
+proto::BlobRecord EmptyBlob(const proto::Layout& layout) {
+  const bool is_coded = layout.data_shards() != 0;
+  proto::BlobRecord blob;
+  blob.set_generation(1);
+  blob.set_chunk_size(layout.chunk_size());
+  blob.set_copies(is_coded ? 1 : layout.copies());
+  blob.set_data_shards(layout.data_shards());
+  blob.set_parity_shards(is_coded ? layout.copies() - 1 : 0);
+  return blob;
 }
 
-uint32_t ColumnCount(const proto::BlobRecord& blob) { return blob.targets_size() / blob.copies(); }
-
-uint32_t ChunkCount(const proto::BlobRecord& blob) {
-  return DivideRoundingUp(blob.size(), blob.chunk_size());
-}
-
-std::span<const uint32_t> TargetsOfChunk(const proto::BlobRecord& blob, uint32_t chunk) {
-  const size_t column = chunk % ColumnCount(blob);
-  return {blob.targets().data() + (column * blob.copies()), blob.copies()};
+void FitToSize(proto::BlobRecord& blob, uint64_t size) {
+  blob.set_size(size);
+  const uint64_t pieces = DivideRoundingUp(size, blob.chunk_size());
+  if (blob.data_shards() != 0) {
+    if (pieces > 1) return;
+    blob.set_copies(blob.parity_shards() + 1);
+    blob.clear_data_shards();
+    blob.clear_parity_shards();
+  }
+  blob.mutable_targets()->Truncate(
+      static_cast<int>(std::min<uint64_t>(blob.targets_size(), pieces * blob.copies())));
 }
 
 }  // namespace millrace::metad

@@ -14,11 +14,11 @@ absl::Status CheckLayout(const proto::Layout& layout);
 // The error, with `code`, for a layout that the cluster has too few targets for. Otherwise success.
 absl::Status CheckEnoughTargets(const proto::Layout& layout, size_t targets, int code);
 
-// Whether the functions below may be called.
-bool IsWellFormed(const proto::BlobRecord& blob);
+// A blob of this layout, with no id, size or targets yet.
+proto::BlobRecord EmptyBlob(const proto::Layout& layout);
 
-uint32_t ColumnCount(const proto::BlobRecord& blob);
-uint32_t ChunkCount(const proto::BlobRecord& blob);
-std::span<const uint32_t> TargetsOfChunk(const proto::BlobRecord& blob, uint32_t chunk);
+// Gives a blob its size. One that turns out to be a single chunk has copies instead of parity, and
+// columns of copies that no chunk reaches are dropped.
+void FitToSize(proto::BlobRecord& blob, uint64_t size);
 
 }  // namespace millrace::metad

@@ -77,4 +77,20 @@ std::vector<TargetId> Placement::Place(std::span<const Candidate> candidates, ui
   return table;
 }
 
+std::vector<TargetId> Placement::PlaceStripe(std::span<const Candidate> candidates,
+                                             uint32_t shards) {
+  std::vector<TargetId> stripe = Place(candidates, shards, 1);
+  std::uniform_real_distribution<double> draw;
+  std::vector<Seat> seats;
+  uint32_t hosts = 0;
+  for (const Candidate& candidate : candidates) {
+    if (std::ranges::count(stripe, candidate.id) == 0) continue;
+    seats.push_back({.candidate = &candidate, .rank = draw(random_)});
+    hosts = std::max(hosts, candidate.host + 1);
+  }
+  std::ranges::transform(FillColumn(seats, hosts, shards), stripe.begin(),
+                         [](const Seat* seat) { return seat->candidate->id; });
+  return stripe;
+}
+
 }  // namespace millrace::metad

@@ -31,6 +31,10 @@ class Placement {
   std::vector<TargetId> Place(std::span<const Candidate> candidates, uint32_t copies,
                               uint32_t width);
 
+  // Distinct targets for the shards of a stripe, in random order, so that each has its share of
+  // parity. The first few are as far apart as can be, since a small blob has its copies there.
+  std::vector<TargetId> PlaceStripe(std::span<const Candidate> candidates, uint32_t shards);
+
  private:
   std::mt19937_64 random_;
   absl::flat_hash_map<TargetId, double> credit_;  // First columns due, less first columns given.

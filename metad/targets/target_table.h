@@ -1,15 +1,23 @@
 // The targets that metad knows: who they are, whether they are up, and how full.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/clock.h"
 #include "metad/awake_clock.h"
 #include "metad/store/store.h"
 #include "metad/targets/placement.h"
+#include "metad/targets/redundancy.h"
 #include "proto/calls.pb.h"
 #include "proto/cluster.pb.h"
 
@@ -20,11 +28,22 @@ struct Target {
   uint64_t free_bytes() const;
   bool HasRoomFor(uint64_t bytes) const;
   proto::TargetInfo Info() const;
+  std::string Label() const;  // For messages.
+  bool is_active() const { return record.stage() == proto::STAGE_ACTIVE; }
+  bool is_removed() const { return record.stage() == proto::STAGE_REMOVED; }
+  bool is_gone() const { return is_removed() && !up; }
+  // It gets data only when the others do not suffice.
+  bool is_last_resort() const { return record.failing() || paused; }
 
   proto::TargetRecord record;
   bool up = true;
   bool heard = false;  // Since metad started. Until then its figures are old.
+  bool paused = false;
+  bool given_up = false;  // It has been silent for so long that its data is copied anew.
+  bool must_sweep = false;
   absl::Duration heard_at;
+  absl::Duration served_clients_at = -absl::InfiniteDuration();
+  std::vector<absl::Duration> errors_at;  // The latest.
   absl::Duration stored_at;
   uint64_t stored_used_bytes = 0;
   std::vector<std::string> problems;
@@ -36,7 +55,11 @@ class TargetTable {
  public:
   static constexpr absl::Duration kOverdue = absl::Seconds(5);
 
-  TargetTable(Store& store, const AwakeClock& clock);
+  // So many errors and bad chunks in an hour make a drive count as failing.
+  static constexpr size_t kFailingErrors = 32;
+
+  TargetTable(Store& store, const Clock& wall, const AwakeClock& clock,
+              absl::Duration repair_delay);
 
   // Known targets count as up until their heartbeat is overdue.
   absl::Status Load();
@@ -44,15 +67,30 @@ class TargetTable {
   // Gives the target's id. EAGAIN if a new target could not be stored. Other errors are refusals.
   absl::StatusOr<TargetId> Hear(const proto::Heartbeat& heartbeat);
 
-  void MarkOverdueDown();
+  // Adds what the target must know of its own standing.
+  void Instruct(TargetId id, proto::HeartbeatReply& reply);
+  void NoteErrors(TargetId id, size_t count);
+  // Acts on silences and on pauses that have run out.
+  void KeepTime();
+
+  // Changes the records of the targets for which `edit` returns true.
+  absl::Status Edit(absl::FunctionRef<bool(Target&)> edit);
 
   // Placements for `count` blobs, which have no ids yet. Fails as `Allocate` does, but never with
   // EINPROGRESS.
   absl::StatusOr<std::vector<proto::BlobRecord>> Place(const proto::Allocate& request,
                                                        uint32_t count);
 
-  bool Exists(TargetId id) const;
-  size_t size() const;
+  // ENXIO if so many of a new blob's targets have been removed since it was placed that it is lost.
+  absl::Status CheckCommit(const proto::BlobRecord& blob);
+  // Whether a blob that needs repair has been committed since the last call.
+  bool TakeLateCommits() { return late_commits_.exchange(false); }
+
+  size_t active_count() const;
+  Absences FindAbsences() const;
+  bool ClientsAreBusy() const;
+  // Whether this store may be older than the targets' data, and no administrator has accepted that.
+  bool IsBehind() const;
   std::vector<Target> All() const;
 
   // False for a target that knows of a later state than this store's: we are an old backup, and
@@ -66,10 +104,14 @@ class TargetTable {
  private:
   // All of these need mutex_.
   absl::StatusOr<TargetId> Identify(const proto::Heartbeat& heartbeat) const;
+  void Refresh(Target& target);
   absl::Status Update(TargetId id, const proto::Heartbeat& heartbeat);
 
   Store& store_;
+  const Clock& wall_;
   const AwakeClock& clock_;
+  const absl::Duration repair_delay_;
+  std::atomic<bool> late_commits_ = false;
   mutable std::mutex mutex_;
   std::map<TargetId, Target> targets_;  // Guarded by mutex_. None is ever removed.
   uint64_t version_;                    // Guarded by mutex_.

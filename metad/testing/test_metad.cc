@@ -21,10 +21,13 @@ void Await(absl::FunctionRef<void(Core::Done)> start) {
 }  // namespace
 
 TestMetad::TestMetad(uint32_t name_hash_bits)
-    : database_(Database::Open(directory_.path(), /*create=*/true).value()),
+    : database_(Database::Open(directory_.path(), {.create = true}).value()),
       journal_(std::make_unique<FaultyJournal>(*database_)) {
   spdlog::set_level(spdlog::level::off);
-  CHECK_OK(Core::Format(*journal_, clock_, /*copies=*/2, name_hash_bits));
+  proto::Layout layout;
+  layout.set_copies(2);
+  layout.set_chunk_size(kDefaultChunkSize);
+  CHECK_OK(Core::Format(*journal_, clock_, layout, name_hash_bits));
   Open();
   {
     Transaction transaction(core_->tables().store);

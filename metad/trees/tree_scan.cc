@@ -4,15 +4,21 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "common/error.h"
 #include "common/limits.h"
 #include "common/permission.h"
+#include "common/stripes.h"
 #include "common/text.h"
 #include "metad/files/directory.h"
 #include "metad/files/extent_map.h"
 #include "metad/files/xattrs.h"
-#include "metad/targets/layout.h"
 #include "metad/trees/ancestry.h"
 
 namespace millrace::metad {
@@ -24,11 +30,6 @@ constexpr size_t kMaxPageBytes = 2 * kMiB;
 constexpr size_t kMaxPageDirectories = 1024;  // Each costs a seek.
 constexpr size_t kEntriesPerStep = 1024;
 constexpr size_t kMaxPendingDirectories = 1 << 18;
-
-bool operator==(const proto::Layout& one, const proto::Layout& other) {
-  return one.copies() == other.copies() && one.stripe_width() == other.stripe_width() &&
-         one.chunk_size() == other.chunk_size();
-}
 
 class PageReader {
  public:
@@ -123,7 +124,7 @@ absl::Status PageReader::Add(const proto::Attr* directory, std::string name,
   if (directory != nullptr) {
     entry.set_directory(directory->inode());
     entry.set_name(std::move(name));
-    if (attr.layout() == directory->layout()) record.mutable_attr()->clear_layout();
+    if (SameLayout(attr.layout(), directory->layout())) record.mutable_attr()->clear_layout();
   }
   entry.set_allocated_attr(record.release_attr());
   return absl::OkStatus();

@@ -14,7 +14,7 @@ JournalGuard::JournalGuard(Store& store, Complaints& complaints)
 void JournalGuard::Complain() {
   complaints_.Raise(Topic::kMetadWentBack,
                     "metad's journal went back in time, so this target deletes nothing. If metad "
-                    "now has the right data, restart millrace-stored once with --trust-metad");
+                    "now has the right data, run `millrace fsck --repair`");
 }
 
 Membership JournalGuard::membership() const {
@@ -36,10 +36,22 @@ void JournalGuard::Observe(const Membership& before, uint64_t journal_position) 
   }
 }
 
+void JournalGuard::Trust(uint64_t journal_position) {
+  const std::scoped_lock lock(mutex_);
+  membership_ = {.target = membership_.target, .journal_position = journal_position};
+  complaints_.Withdraw(Topic::kMetadWentBack);
+}
+
+bool JournalGuard::HasSavedTrustIn(uint64_t journal_position) const {
+  const std::scoped_lock lock(mutex_);
+  return !saved_.metad_went_back && saved_.journal_position <= journal_position;
+}
+
 absl::Status JournalGuard::Save() {
   const std::scoped_lock lock(save_mutex_);
   const Membership current = membership();
   if (current != saved_) RETURN_IF_ERROR(store_.Save(current));
+  const std::scoped_lock both(mutex_);
   saved_ = current;
   return absl::OkStatus();
 }

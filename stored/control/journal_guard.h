@@ -26,6 +26,11 @@ class JournalGuard {
   // asked, since the answers to concurrent calls may overtake each other.
   void Observe(const Membership& before, uint64_t journal_position);
 
+  // Takes the position in place of Observe, even if it is lower: an administrator has said so.
+  void Trust(uint64_t journal_position);
+  // Whether what is durable would not be taken for later than `journal_position`.
+  bool HasSavedTrustIn(uint64_t journal_position) const;
+
   // Makes all of that durable.
   absl::Status Save();
 
@@ -39,7 +44,7 @@ class JournalGuard {
   Complaints& complaints_;
 
   std::mutex save_mutex_;
-  Membership saved_;  // Guarded by save_mutex_.
+  Membership saved_;  // Changed under both mutexes.
 
   mutable std::mutex mutex_;
   Membership membership_;  // Guarded by mutex_.

@@ -19,6 +19,8 @@ constexpr absl::Duration kRegistrationRetry = absl::Milliseconds(100);
 // while it cannot write, does not make the two spin.
 constexpr absl::Duration kMinHeartbeatInterval = absl::Milliseconds(10);
 
+constexpr absl::Duration kHurriedInterval = absl::Milliseconds(100);
+
 // Whether metad has turned this target down, as opposed to being away or in trouble itself.
 bool IsRefusal(const absl::Status& status) {
   const int code = ErrnoOf(status);
@@ -31,6 +33,8 @@ Member::~Member() {
   if (!heartbeats_.joinable()) return;
   heartbeats_ = {};
   deletes_ = {};
+  mover_.reset();
+  scrubber_.reset();
   Beat(/*stopping=*/true, {}).IgnoreError();  // Otherwise metad notices the silence.
   guard_.Save().IgnoreError();                // The store has complained.
 }
@@ -46,12 +50,20 @@ absl::Status Member::Join(const std::function<bool()>& give_up) {
   }
   // A target that has its id serves reads even if it cannot write.
   if (const absl::Status saved = guard_.Save(); !store_.membership().target) return saved;
+  mover_.emplace(options_.cluster, target(), store_, observations_, [this] { ReportSoon(); });
+  scrubber_.emplace(options_.scrub, target(), store_, observations_, complaints_);
   heartbeats_ = std::jthread([this](const std::stop_token& stop) { SendHeartbeats(stop); });
   deletes_ = std::jthread([this](const std::stop_token& stop) { CarryOutOrders(stop); });
   return absl::OkStatus();
 }
 
-absl::Status Member::Beat(bool stopping, const std::stop_token& stop) {
+void Member::ReportSoon() {
+  const std::scoped_lock lock(mutex_);
+  report_now_ = true;
+  orders_done_.notify_one();
+}
+
+Metad::Report Member::MakeReport(bool stopping) {
   Metad::Report report = {.membership = guard_.membership(),
                           .problems = complaints_.problems(),
                           .warnings = complaints_.warnings(),
@@ -62,16 +74,35 @@ absl::Status Member::Beat(bool stopping, const std::stop_token& stop) {
     report_now_ = false;
   }
   report.usage = store_.usage();
-  ASSIGN_OR_RETURN(Metad::Answer answer, metad_.SendHeartbeat(report, stop));
+  report.trusts = told_to_trust_ && guard_.HasSavedTrustIn(report.membership.journal_position);
+  if (mover_) {
+    report.moved = mover_->results();
+    report.targets_version = mover_->targets_version();
+  }
+  // After the results, so that no copy is reported bad after the move that has mended it.
+  report.observed = observations_.Take();
+  return report;
+}
+
+absl::Status Member::Beat(bool stopping, const std::stop_token& stop) {
+  const Metad::Report report = MakeReport(stopping);
+  absl::StatusOr<Metad::Answer> answered = metad_.SendHeartbeat(report, stop);
+  hurry_ = answered.ok() && answered->hurry;
+  if (!answered.ok()) observations_.PutBack(report.observed);
+  ASSIGN_OR_RETURN(Metad::Answer answer, std::move(answered));
   const TargetId known = report.membership.target;
   if (!answer.target || (known && answer.target != known)) {
     return Error(EPROTO, absl::StrCat("it answered for target ", answer.target.value()));
   }
   guard_.SetTarget(answer.target);
-  guard_.Observe(report.membership, answer.journal_position);
+  told_to_trust_ = answer.trust;
+  answer.trust ? guard_.Trust(answer.journal_position)
+               : guard_.Observe(report.membership, answer.journal_position);
+  if (mover_) mover_->Follow(std::move(answer.moves));
 
   const std::scoped_lock lock(mutex_);
   for (const DeleteOrder& order : report.done) done_.erase(order);
+  sweep_now_ |= answer.sweep;
   orders_ = std::move(answer.orders);
   std::erase_if(orders_, [this](const DeleteOrder& order) { return done_.contains(order); });
   if (!orders_.empty()) orders_given_.notify_one();
@@ -95,10 +126,11 @@ void Member::SendHeartbeats(const std::stop_token& stop) {
     absl::SleepFor(kMinHeartbeatInterval);
     {
       std::unique_lock lock(mutex_);
-      orders_done_.wait_for(
-          lock, stop,
-          absl::ToChronoNanoseconds(options_.heartbeat_interval - kMinHeartbeatInterval),
-          [this] { return report_now_; });
+      const absl::Duration interval = hurry_
+                                          ? std::min(kHurriedInterval, options_.heartbeat_interval)
+                                          : options_.heartbeat_interval;
+      orders_done_.wait_for(lock, stop, absl::ToChronoNanoseconds(interval - kMinHeartbeatInterval),
+                            [this] { return report_now_; });
     }
     if (stop.stop_requested()) return;
     const absl::Status status = Beat(/*stopping=*/false, stop);
@@ -116,6 +148,7 @@ void Member::CarryOutOrders(const std::stop_token& stop) {
     orders_given_.wait_for(lock, stop, absl::ToChronoNanoseconds(pause),
                            [this] { return !orders_.empty(); });
     const std::vector<DeleteOrder> orders = std::exchange(orders_, {});
+    if (std::exchange(sweep_now_, false)) sweeper.Hasten(clock.Now());
     lock.unlock();
 
     // Failures have been complained of, and each of these comes round again.
@@ -126,9 +159,8 @@ void Member::CarryOutOrders(const std::stop_token& stop) {
       lock.lock();
       done_.insert(orders.begin(), orders.end());
       std::erase_if(orders_, [this](const DeleteOrder& order) { return done_.contains(order); });
-      report_now_ = true;
       lock.unlock();
-      orders_done_.notify_one();
+      ReportSoon();
     }
     next_step = sweeper.Step(clock.Now(), stop);
   }

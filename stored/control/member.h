@@ -1,14 +1,17 @@
-// A target's part in its cluster: it registers, sends heartbeats, and deletes what metad says.
+// A target's part in its cluster: it registers, sends heartbeats, and does what metad says.
 //
 // One thread sends the heartbeats and never touches the drive, so a long delete does not make the
-// target look dead. Another carries out the orders and the sweep.
+// target look dead. Another carries out the delete orders and the sweep. Moves and the
+// scrub have threads of their own.
 #pragma once
 
 #include <condition_variable>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <stop_token>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -18,6 +21,8 @@
 #include "stored/control/journal_guard.h"
 #include "stored/control/metad.h"
 #include "stored/control/sweeper.h"
+#include "stored/heal/mover.h"
+#include "stored/heal/scrubber.h"
 #include "stored/store/store.h"
 
 namespace millrace::stored {
@@ -27,12 +32,16 @@ class Member {
   struct Options {
     absl::Duration heartbeat_interval = absl::Seconds(1);
     SweepSchedule sweep;
+    ScrubSchedule scrub = {};
+    std::string cluster = {};
   };
 
-  Member(const Options& options, Store& store, Metad& metad, Complaints& complaints)
+  Member(const Options& options, Store& store, Metad& metad, Observations& observations,
+         Complaints& complaints)
       : options_(options),
         store_(store),
         metad_(metad),
+        observations_(observations),
         complaints_(complaints),
         guard_(store, complaints) {}
 
@@ -47,6 +56,8 @@ class Member {
 
  private:
   absl::Status Beat(bool stopping, const std::stop_token& stop);
+  Metad::Report MakeReport(bool stopping);
+  void ReportSoon();
   void LogContact(const absl::Status& status);
   void SendHeartbeats(const std::stop_token& stop);
   void CarryOutOrders(const std::stop_token& stop);
@@ -54,9 +65,13 @@ class Member {
   const Options options_;
   Store& store_;
   Metad& metad_;
+  Observations& observations_;
   Complaints& complaints_;
   JournalGuard guard_;
-  int contact_errno_ = 0;  // Of the last heartbeat.
+  // Of the last heartbeat.
+  int contact_errno_ = 0;
+  bool hurry_ = false;
+  bool told_to_trust_ = false;
 
   std::mutex mutex_;
   std::condition_variable_any orders_given_;
@@ -65,6 +80,10 @@ class Member {
   std::set<DeleteOrder> done_;       // Guarded by mutex_. metad has yet to hear of these.
   bool report_now_ = false;          // Guarded by mutex_.
 
+  bool sweep_now_ = false;  // Guarded by mutex_.
+
+  std::optional<Mover> mover_;  // These two begin once the target has its id.
+  std::optional<Scrubber> scrubber_;
   std::jthread heartbeats_;
   std::jthread deletes_;
 };

@@ -61,7 +61,7 @@ class MemberTest : public StoreFixture {
     member_.reset();
     RETURN_IF_ERROR(Open());
     member_.emplace(Member::Options{.heartbeat_interval = absl::Milliseconds(10)}, *store_, metad_,
-                    complaints_);
+                    observations_, complaints_);
     return member_->Join(give_up);
   }
 
@@ -81,6 +81,7 @@ class MemberTest : public StoreFixture {
   }
 
   FakeMetad metad_;
+  Observations observations_;
   std::optional<Member> member_;
 };
 
@@ -100,7 +101,7 @@ TEST_F(MemberTest, ANewTargetWaitsForItsIdAndAKnownOneDoesNot) {
 
 TEST_F(MemberTest, ANewTargetThatCannotStoreItsIdDoesNotStart) {
   faults_.Fail(Call::kIndexWrite, EIO);
-  member_.emplace(Member::Options{}, *store_, metad_, complaints_);
+  member_.emplace(Member::Options{}, *store_, metad_, observations_, complaints_);
   EXPECT_THAT(member_->Join({}), FailsWith(EIO));
 }
 

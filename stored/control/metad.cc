@@ -32,9 +32,34 @@ std::vector<DeleteOrder> FromOrders(const Orders& orders) {
   for (const proto::DeleteOrder& order : orders) {
     result.push_back({.blob = BlobId(order.blob()),
                       .generation = order.generation(),
-                      .first_chunk = order.first_chunk()});
+                      .first_chunk = order.first_chunk(),
+                      .keep = {order.keep().first_chunk(), order.keep().end_chunk(),
+                               order.keep().columns(), order.keep().mask()}});
   }
   return result;
+}
+
+void ToOrder(const DeleteOrder& order, proto::DeleteOrder& wire) {
+  wire.set_blob(order.blob.value());
+  wire.set_generation(order.generation);
+  wire.set_first_chunk(order.first_chunk);
+  if (order.keep == Share()) return;
+  proto::Share& keep = *wire.mutable_keep();
+  keep.set_first_chunk(order.keep.first_chunk);
+  keep.set_end_chunk(order.keep.end_chunk);
+  keep.set_columns(order.keep.columns);
+  keep.set_mask(order.keep.mask);
+}
+
+void AddObservations(const Observations::Batch& observed, proto::Heartbeat& heartbeat) {
+  heartbeat.set_drive_errors(observed.drive_errors);
+  heartbeat.set_serves_clients(observed.served_clients);
+  for (const Observations::BadCopy& bad : observed.bad_copies) {
+    proto::ChunkCopy& copy = *heartbeat.add_bad_copies();
+    copy.set_blob(bad.blob.value());
+    copy.set_chunk(bad.chunk);
+    copy.set_target(bad.target.value());
+  }
 }
 
 class RemoteMetad final : public Metad {
@@ -57,7 +82,14 @@ class RemoteMetad final : public Metad {
     }
     return Answer{.target = TargetId(reply.target()),
                   .journal_position = reply.journal_position(),
-                  .orders = FromOrders(reply.orders())};
+                  .orders = FromOrders(reply.orders()),
+                  .moves = {.moves = {reply.moves().begin(), reply.moves().end()},
+                            .targets = {reply.targets().begin(), reply.targets().end()},
+                            .targets_version = reply.targets_version(),
+                            .percent = reply.move_percent()},
+                  .hurry = reply.hurry(),
+                  .trust = reply.trust(),
+                  .sweep = reply.sweep()};
   }
 
   absl::StatusOr<Answer> FindOrphans(TargetId target, std::span<const Holding> holdings,
@@ -70,6 +102,7 @@ class RemoteMetad final : public Metad {
       entry.set_blob(holding.blob.value());
       entry.set_generation(holding.generation);
       entry.set_last_chunk(holding.last_chunk);
+      entry.set_chunks(holding.chunks);
     }
     proto::SweepReply reply;
     RETURN_IF_ERROR(Call(&Stub::FindOrphans, sweep, reply, kPatience, stop));
@@ -90,23 +123,21 @@ class RemoteMetad final : public Metad {
     heartbeat.set_name(ValidUtf8(introduction_.name));
     heartbeat.set_host(ValidUtf8(introduction_.host));
     heartbeat.set_path(introduction_.path);
-    proto::FabricAddress& address = *heartbeat.mutable_address();
-    address.set_provider(introduction_.address.provider);
-    address.set_host(introduction_.address.host);
-    address.set_port(introduction_.address.port);
-    address.set_name(introduction_.address.name);
+    for (const fabric::Address& address : introduction_.addresses) {
+      address.ToProto(heartbeat.has_address() ? heartbeat.add_more_addresses()
+                                              : heartbeat.mutable_address());
+    }
 
     heartbeat.set_target(report.membership.target.value());
     heartbeat.set_journal_position(report.membership.journal_position);
     heartbeat.set_used_bytes(report.usage.used_bytes);
     heartbeat.set_capacity_bytes(report.usage.capacity_bytes);
     heartbeat.set_stopping(report.stopping);
-    for (const DeleteOrder& order : report.done) {
-      proto::DeleteOrder& done = *heartbeat.add_done();
-      done.set_blob(order.blob.value());
-      done.set_generation(order.generation);
-      done.set_first_chunk(order.first_chunk);
-    }
+    heartbeat.set_trusts(report.trusts);
+    heartbeat.set_targets_version(report.targets_version);
+    heartbeat.mutable_moved()->Assign(report.moved.begin(), report.moved.end());
+    for (const DeleteOrder& order : report.done) ToOrder(order, *heartbeat.add_done());
+    AddObservations(report.observed, heartbeat);
     for (const std::string& text : report.problems) heartbeat.add_problems(ValidUtf8(text));
     for (const std::string& text : report.warnings) heartbeat.add_warnings(ValidUtf8(text));
     return heartbeat;

@@ -11,6 +11,8 @@
 #include "absl/status/statusor.h"
 #include "common/cluster_config.h"
 #include "fabric/address.h"
+#include "stored/heal/mover.h"
+#include "stored/observations.h"
 #include "stored/store/records.h"
 #include "stored/store/space.h"
 
@@ -26,7 +28,7 @@ class Metad {
     std::string name;
     std::string host;
     std::string path;
-    fabric::Address address;
+    std::vector<fabric::Address> addresses;
   };
 
   struct Report {
@@ -36,12 +38,20 @@ class Metad {
     std::vector<std::string> problems;
     std::vector<std::string> warnings;
     bool stopping = false;
+    bool trusts = false;
+    std::vector<proto::MoveResult> moved = {};
+    uint64_t targets_version = 0;
+    Observations::Batch observed = {};
   };
 
   struct Answer {
     TargetId target;
     uint64_t journal_position = 0;
     std::vector<DeleteOrder> orders;
+    MoveOrders moves = {};
+    bool hurry = false;
+    bool trust = false;
+    bool sweep = false;
   };
 
   static std::unique_ptr<Metad> Connect(const ClusterConfig& cluster, Introduction introduction);

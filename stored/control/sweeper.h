@@ -37,6 +37,9 @@ class Sweeper {
   // Shows at most one page, if one is due. Returns when to call again.
   absl::Time Step(absl::Time now, const std::stop_token& stop);
 
+  // Has a whole pass begin soon, or follow the present one.
+  void Hasten(absl::Time now) { next_pass_ = now; }
+
  private:
   void GatherRecent(absl::Time now);
   absl::Status ContinuePass(absl::Time now, const std::stop_token& stop);

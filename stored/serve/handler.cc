@@ -1,11 +1,32 @@
 #include "stored/serve/handler.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "stored/serve/read.h"
 #include "stored/serve/request.h"
 #include "stored/serve/write.h"
 
 namespace millrace::stored {
 namespace {
+
+std::string ListChunks(const Index& index, const ChunkKey& first) {
+  constexpr size_t kMaxListed = 4096;
+  std::vector<uint32_t> chunks;
+  uint32_t generation = 0;
+  const absl::Status status =
+      index.Scan(first, first.blob, [&](const ChunkKey& key, const ChunkRecord& record) {
+        chunks.push_back(key.chunk);
+        generation = std::max(generation, record.generation);
+        return chunks.size() < kMaxListed;
+      });
+  return status.ok() ? EncodeListReply(chunks, generation) : EncodeReply(status);
+}
 
 class Handler final : public fabric::Handler {
  public:
@@ -27,9 +48,14 @@ class Handler final : public fabric::Handler {
         ParseRequest(exchange->request(), exchange->data_size(), service_.identity);
     if (!request.ok() || !queue_.ok()) {
       exchange->Reply(EncodeReply(request.ok() ? queue_.status() : request.status()));
-    } else if (const auto* read = std::get_if<ReadRequest>(&*request)) {
+      return;
+    }
+    if (request->is_for_client) service_.observations.NoteClient();
+    if (const auto* list = std::get_if<ListRequest>(&request->operation)) {
+      exchange->Reply(ListChunks(service_.store.index(), list->first));
+    } else if (const auto* read = std::get_if<ReadRequest>(&request->operation)) {
       ServeRead(service_, queue(), *read, std::move(exchange));
-    } else if (auto* write = std::get_if<WriteRequest>(&*request)) {
+    } else if (auto* write = std::get_if<WriteRequest>(&request->operation)) {
       ServeWrite(service_, worker_, std::move(*write), std::move(exchange));
     } else {
       exchange->Reply(EncodeReply(absl::OkStatus()));

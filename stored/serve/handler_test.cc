@@ -109,6 +109,7 @@ class HandlerTest : public StoreFixture {
                              .store = *store_,
                              .cache = cache_,
                              .complaints = complaints_,
+                             .observations = observations_,
                              .allocate = NewAlignedBuffer});
     handler_ = MakeHandler(*service_, worker_);
   }
@@ -178,6 +179,7 @@ class HandlerTest : public StoreFixture {
 
   ManualWorker worker_;
   Cache cache_{4 * kPadded};
+  Observations observations_;
   std::optional<Service> service_;
   std::unique_ptr<fabric::Handler> handler_;
   Conversation call_;
@@ -204,6 +206,21 @@ TEST_F(HandlerTest, AFailedRangeKeepsItsPlaceAndHasNoChecksums) {
   const std::string frame = BytesOf(1).substr(kFrameSize, kFrameSize);
   EXPECT_TRUE(call_.data == std::string(size_t{4} * kFrameSize, '.') + frame);
   EXPECT_THAT(reply_.checksums(), ElementsAre(FrameChecksum(BlobId(1), kMiB + kFrameSize, frame)));
+}
+
+TEST_F(HandlerTest, ACheckVerifiesTheDriveAndSendsNothing) {
+  ASSERT_EQ(Write({1, 2}), 0);
+  for (int i = 0; i < 3; ++i) Read({{1, 0, kLength}});  // The cache has it now.
+  simulated_.FlipByte(ContainerId(1), 5);
+  EXPECT_TRUE(observations_.Take().served_clients);
+  std::string unsent;
+  proto::ChunkRequest request = ReadOf({{1, 0, kLength}, {2, 0, kLength}, {3, 0, kLength}}, unsent);
+  request.mutable_read()->set_check_only(true);
+  request.set_background(true);
+  ASSERT_EQ(Send(request), 0);
+  EXPECT_THAT(reply_.range_errors(), ElementsAre(EBADMSG, 0, ENOENT));
+  EXPECT_EQ(call_.transfers, 0);
+  EXPECT_FALSE(observations_.Take().served_clients);
 }
 
 TEST_F(HandlerTest, LostBlocksFailOnlyTheirOwnRanges) {

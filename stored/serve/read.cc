@@ -21,6 +21,7 @@ class Read : public std::enable_shared_from_this<Read> {
         pin_(service.store.readers()) {}
 
   void Start(const ReadRequest& request) {
+    check_only_ = request.check_only;
     parts_.reserve(request.ranges.size());
     size_t remote_offset = 0;
     for (const ReadRequest::Range& range : request.ranges) {
@@ -75,7 +76,7 @@ class Read : public std::enable_shared_from_this<Read> {
     size_t shared_size = 0;
     for (Part& part : parts_) {
       if (part.error != 0) continue;
-      Cache::Lookup lookup = service_.cache.Find(part.location);
+      Cache::Lookup lookup = check_only_ ? Cache::Lookup() : service_.cache.Find(part.location);
       part.slice = std::move(lookup.slice);
       if (part.slice.buffer) continue;
       misses_.push_back(&part);
@@ -113,23 +114,25 @@ class Read : public std::enable_shared_from_this<Read> {
 
   void OnRead(std::span<Part*> parts, const absl::Status& status) {
     if (status.ok()) {
-      for (const Part* part : parts) OfferToCache(*part);
+      for (Part* part : parts) Verify(*part);
     } else if (parts.size() > 1) {
       // One bad block must not fail its neighbours.
       for (size_t i = 0; i < parts.size(); ++i) ReadSome(parts.subspan(i, 1));
     } else {
       parts.front()->error = EIO;
+      service_.observations.NoteDriveError();
       service_.complaints.Raise(Topic::kRead, std::string(status.message()));
     }
     if (--reads_ == 0) Reply();
   }
 
-  void OfferToCache(const Part& part) const {
-    if (part.for_cache &&
-        FramesMatch(part.range.key.blob, part.blob_offset,
-                    part.slice.bytes().first(part.range.length), part.checksums)) {
-      service_.cache.Insert(part.location, part.slice.buffer);
-    }
+  // What is sent straight from the drive is left for the caller to verify.
+  void Verify(Part& part) const {
+    if (!part.for_cache && !check_only_) return;
+    const bool matches = FramesMatch(part.range.key.blob, part.blob_offset,
+                                     part.slice.bytes().first(part.range.length), part.checksums);
+    if (matches && part.for_cache) service_.cache.Insert(part.location, part.slice.buffer);
+    if (!matches && check_only_) part.error = EBADMSG;
   }
 
   void Reply() {
@@ -139,7 +142,7 @@ class Read : public std::enable_shared_from_this<Read> {
     errors.reserve(parts_.size());
     for (Part& part : parts_) {
       errors.push_back(part.error);
-      if (part.error != 0) continue;
+      if (part.error != 0 || check_only_) continue;
       checksums.insert(checksums.end(), part.checksums.begin(), part.checksums.end());
       // The zeros after a short frame travel too, so that ranges join up. The caller's buffer
       // need not have room for those of the last.
@@ -164,6 +167,7 @@ class Read : public std::enable_shared_from_this<Read> {
   const std::unique_ptr<fabric::Exchange> exchange_;
   const Readers::Pin pin_;
 
+  bool check_only_ = false;
   std::vector<Part> parts_;    // In the order of the request.
   std::vector<Part*> misses_;  // Those that come from the drive.
   size_t reads_ = 0;           // Under way.

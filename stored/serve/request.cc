@@ -10,9 +10,6 @@
 namespace millrace::stored {
 namespace {
 
-// The most chunks that a blob can have.
-constexpr uint32_t kMaxChunks = kMaxBlobSize / kMinChunkSize;
-
 absl::Status Malformed(std::string_view why) {
   return Error(EINVAL, absl::StrCat("malformed request: ", why));
 }
@@ -25,7 +22,8 @@ absl::StatusOr<size_t> CheckLayout(const Items& items, size_t data_size) {
   }
   uint64_t end = 0;
   for (const auto& item : items) {
-    if (item.blob() == 0 || item.chunk() >= kMaxChunks) return Malformed("no such chunk can exist");
+    if (item.blob() == 0 || item.chunk() >= kChunkNumbers)
+      return Malformed("no such chunk can exist");
     if (item.length() == 0) return Malformed("a range is empty");
     end = RoundUp(end, kFrameSize) + item.length();
   }
@@ -34,9 +32,10 @@ absl::StatusOr<size_t> CheckLayout(const Items& items, size_t data_size) {
   return end;
 }
 
-absl::StatusOr<Request> ParseRead(const proto::ReadChunks& read, size_t data_size) {
-  RETURN_IF_ERROR(CheckLayout(read.ranges(), data_size).status());
-  ReadRequest request;
+absl::StatusOr<Operation> ParseRead(const proto::ReadChunks& read, size_t data_size) {
+  RETURN_IF_ERROR(
+      CheckLayout(read.ranges(), read.check_only() ? kMaxRequestBytes : data_size).status());
+  ReadRequest request = {.check_only = read.check_only()};
   request.ranges.reserve(read.ranges_size());
   for (const proto::ChunkRange& range : read.ranges()) {
     if (range.offset() % kFrameSize != 0) return Malformed("a range starts inside a frame");
@@ -47,14 +46,14 @@ absl::StatusOr<Request> ParseRead(const proto::ReadChunks& read, size_t data_siz
   return request;
 }
 
-absl::StatusOr<Request> ParseWrite(const proto::WriteChunks& write, size_t data_size) {
+absl::StatusOr<Operation> ParseWrite(const proto::WriteChunks& write, size_t data_size) {
   WriteRequest request;
   ASSIGN_OR_RETURN(request.data_size, CheckLayout(write.chunks(), data_size));
   std::vector<ChunkKey> keys;
   for (const proto::NewChunk& chunk : write.chunks()) {
     if (chunk.generation() == 0) return Malformed("a chunk has no generation");
     if (chunk.blob_offset() % kFrameSize != 0 ||
-        chunk.blob_offset() > kMaxBlobSize - chunk.length()) {
+        chunk.blob_offset() >= uint64_t{kChunkNumbers} * kMaxChunkSize) {
       return Malformed("a chunk starts inside a frame or ends beyond any blob");
     }
     if (std::cmp_not_equal(chunk.checksums_size(), DivideRoundingUp(chunk.length(), kFrameSize))) {
@@ -71,6 +70,16 @@ absl::StatusOr<Request> ParseWrite(const proto::WriteChunks& write, size_t data_
   std::ranges::sort(keys);
   if (std::ranges::adjacent_find(keys) != keys.end()) return Malformed("it names a chunk twice");
   return request;
+}
+
+absl::StatusOr<Operation> ParseOperation(const proto::ChunkRequest& request, size_t data_size) {
+  if (request.has_read()) return ParseRead(request.read(), data_size);
+  if (request.has_write()) return ParseWrite(request.write(), data_size);
+  if (request.has_ping()) return PingRequest{};
+  if (request.has_list())
+    return ListRequest{
+        {.blob = BlobId(request.list().blob()), .chunk = request.list().first_chunk()}};
+  return Malformed("it has no operation that this target knows");
 }
 
 }  // namespace
@@ -91,15 +100,21 @@ absl::StatusOr<Request> ParseRequest(std::string_view bytes, size_t data_size,
     return Error(ENXIO, absl::StrCat("this is target ", self.target.value(), ", not target ",
                                      request.target()));
   }
-  if (request.has_read()) return ParseRead(request.read(), data_size);
-  if (request.has_write()) return ParseWrite(request.write(), data_size);
-  if (request.has_ping()) return PingRequest{};
-  return Malformed("it has no operation that this target knows");
+  ASSIGN_OR_RETURN(Operation operation, ParseOperation(request, data_size));
+  return Request{.operation = std::move(operation),
+                 .is_for_client = !request.background() && !request.has_ping()};
 }
 
 std::string EncodeReply(const absl::Status& status) {
   proto::ChunkReply reply;
   if (!status.ok()) ToProto(status, reply.mutable_error());
+  return reply.SerializeAsString();
+}
+
+std::string EncodeListReply(std::span<const uint32_t> chunks, uint32_t generation) {
+  proto::ChunkReply reply;
+  reply.mutable_chunks()->Assign(chunks.begin(), chunks.end());
+  reply.set_generation(generation);
   return reply.SerializeAsString();
 }
 

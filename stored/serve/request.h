@@ -30,6 +30,11 @@ struct ReadRequest {
     uint32_t length = 0;
   };
   std::vector<Range> ranges;
+  bool check_only = false;
+};
+
+struct ListRequest {
+  ChunkKey first;
 };
 
 struct WriteRequest {
@@ -37,7 +42,12 @@ struct WriteRequest {
   size_t data_size = 0;          // From the first byte of the first to the last of the last.
 };
 
-using Request = std::variant<PingRequest, ReadRequest, WriteRequest>;
+using Operation = std::variant<PingRequest, ReadRequest, WriteRequest, ListRequest>;
+
+struct Request {
+  Operation operation;
+  bool is_for_client = false;
+};
 
 // `data_size` is that of the caller's buffer. EPROTONOSUPPORT for an unknown protocol, ENXIO if
 // the request is meant for another target, and EINVAL if it is malformed.
@@ -45,6 +55,7 @@ absl::StatusOr<Request> ParseRequest(std::string_view bytes, size_t data_size,
                                      const Identity& self);
 
 std::string EncodeReply(const absl::Status& status);
+std::string EncodeListReply(std::span<const uint32_t> chunks, uint32_t generation);
 std::string EncodeReadReply(std::span<const int> range_errors, std::span<const uint32_t> checksums);
 
 }  // namespace millrace::stored

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "fabric/buffer.h"
 #include "stored/complaints.h"
+#include "stored/observations.h"
 #include "stored/serve/cache.h"
 #include "stored/serve/request.h"
 #include "stored/store/store.h"
@@ -19,6 +20,7 @@ struct Service {
   Store& store;
   Cache& cache;
   Complaints& complaints;
+  Observations& observations;
   std::function<absl::StatusOr<std::shared_ptr<fabric::Buffer>>(size_t)> allocate;
 };
 

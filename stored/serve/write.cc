@@ -37,13 +37,14 @@ absl::Status VerifyAndPad(std::span<const NewChunk> chunks) {
   return absl::OkStatus();
 }
 
-void Submit(Store& store, fabric::Worker& worker, Upload upload) {
-  upload.write.done = [&worker, exchange = std::move(upload.exchange),
+void Submit(const Service& service, fabric::Worker& worker, Upload upload) {
+  upload.write.done = [&service, &worker, exchange = std::move(upload.exchange),
                        buffer = std::move(upload.buffer)](const absl::Status& status) mutable {
     buffer.reset();
+    if (ErrnoOf(status) == EIO) service.observations.NoteDriveError();
     worker.Post([exchange = std::move(exchange), status] { exchange->Reply(EncodeReply(status)); });
   };
-  store.Submit(std::move(upload.write));
+  service.store.Submit(std::move(upload.write));
 }
 
 }  // namespace
@@ -61,7 +62,7 @@ void ServeWrite(const Service& service, fabric::Worker& worker, WriteRequest req
               [&service, &worker, upload = std::move(upload)](absl::Status status) mutable {
                 if (status.ok()) status = VerifyAndPad(upload.write.chunks);
                 if (status.ok()) {
-                  Submit(service.store, worker, std::move(upload));
+                  Submit(service, worker, std::move(upload));
                 } else {
                   upload.exchange->Reply(EncodeReply(status));
                 }

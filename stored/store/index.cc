@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
+#include "common/power_cut/torn_logs.h"
 #include "proto/stored_index.pb.h"
 
 namespace millrace::stored {
@@ -182,7 +183,7 @@ absl::Status Index::Reopen() {
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   const std::unique_lock lock(mutex_);
   db_.reset();
-  rocksdb::Status status = rocksdb::DB::Open(options, path_, &db_);
+  rocksdb::Status status = OpenDespiteTornLogs(options, path_, db_);
   if (status.IsCorruption()) {
     // What precedes the damage is worth serving, but the loss must not pass in silence.
     complaints_.Raise(Topic::kDamagedRecord,

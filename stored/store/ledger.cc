@@ -256,7 +256,9 @@ absl::StatusOr<size_t> Ledger::RecordDeletes(std::span<const DeleteOrder> orders
     const DeleteOrder& order = orders[count];
     RETURN_IF_ERROR(index_.Scan({.blob = order.blob, .chunk = order.first_chunk}, order.blob,
                                 [&](const ChunkKey& key, const ChunkRecord& record) {
-                                  if (record.generation > order.generation) return true;
+                                  if (record.generation > order.generation ||
+                                      order.keep.Covers(key.chunk))
+                                    return true;
                                   changes.erase_chunks.push_back(key);
                                   changes.put_holes.push_back(record.location());
                                   return true;

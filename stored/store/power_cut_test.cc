@@ -1,94 +1,219 @@
-// Random writes and deletes against a model, with the power cut at a random call.
-#include <random>
+// The store, with the power cut after every write and every flush of its drive and its index.
+#include <rocksdb/db.h>
+#include <spdlog/spdlog.h>
 
+#include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "common/power_cut/disk_env.h"
+#include "common/power_cut/timeline.h"
 #include "stored/testing/store_fixture.h"
 
 namespace millrace::stored {
 namespace {
 
-constexpr uint64_t kBlobs = 12;
-constexpr uint32_t kChunks = 4;
+using testing::HasSubstr;
 
-class PowerCutTest : public StoreFixture, public testing::WithParamInterface<uint64_t> {
+class PowerCutTest : public StoreFixture {
  protected:
-  enum class Fate : uint8_t { kAbsent, kPresent, kEither };
+  struct Image {
+    SimulatedDrive::Image drive;
+    SimulatedDisk::Image index;
+  };
+  struct Fate {
+    bool may_be_here = false;
+    uint32_t least_generation = 0;  // 0 if it may be absent.
+  };
+  struct Promises {
+    std::map<ChunkKey, Fate> chunks;
+    uint64_t journal_position = 0;
+  };
+  using Moment = Timeline<Image, Promises>::Moment;
+
+  PowerCutTest() {
+    spdlog::set_level(spdlog::level::off);
+    options_.container_size = 32 * kKiB;
+    env_ = NewDiskEnv(disk_);
+    rocksdb::Options empty;
+    empty.env = env_.get();
+    empty.create_if_missing = true;
+    std::unique_ptr<rocksdb::DB> db;
+    CHECK(rocksdb::DB::Open(empty, index_path_, &db).ok());
+  }
+  ~PowerCutTest() override { Close(); }
 
   static std::string BytesOf(const ChunkKey& key) {
-    const uint64_t seed = (key.blob.value() * kChunks) + key.chunk;
-    return Noise(seed, 1 + (seed * 7919 % 40'000));
+    const uint64_t seed = (key.blob.value() * 4) + key.chunk;
+    return Noise(seed, 1 + (seed * 7919 % 12'000));
   }
 
-  void WriteSome() {
-    std::vector<std::pair<ChunkKey, std::future<absl::Status>>> puts;
-    for (uint64_t count = 1 + (random_() % 4); count > 0; --count) {
-      const ChunkKey key = Key(1 + (random_() % kBlobs), random_() % kChunks);
-      puts.emplace_back(key, StartPut(key, BytesOf(key)));
+  void Write(const std::vector<ChunkKey>& keys, uint32_t generation = 1) {
+    std::vector<std::future<absl::Status>> puts;
+    for (const ChunkKey& key : keys) {
+      timeline_->Permit([&](Promises& promises) { promises.chunks[key].may_be_here = true; });
+      puts.push_back(StartPut(key, BytesOf(key), generation));
     }
-    for (auto& [key, put] : puts) {
-      if (put.get().ok()) {
-        model_[key] = Fate::kPresent;
-      } else if (model_[key] == Fate::kAbsent) {
-        model_[key] = Fate::kEither;
-      }
+    for (size_t i = 0; i < keys.size(); ++i) {
+      ASSERT_OK(puts[i].get());
+      timeline_->Promise([&](Promises& promises) {
+        promises.chunks[keys[i]] = {.may_be_here = true, .least_generation = generation};
+      });
     }
   }
 
-  void DeleteSome() {
-    const DeleteOrder order = {.blob = BlobId(1 + (random_() % kBlobs)),
-                               .generation = 1,
-                               .first_chunk = static_cast<uint32_t>(random_() % kChunks)};
-    const bool done = store_->Delete({&order, 1}).ok();
-    for (uint32_t chunk = order.first_chunk; chunk < kChunks; ++chunk) {
-      Fate& fate = model_[Key(order.blob.value(), chunk)];
-      fate = done || fate == Fate::kAbsent ? Fate::kAbsent : Fate::kEither;
-    }
-    if (random_() % 2 == 0) store_->Reclaim().IgnoreError();
+  void Erase(uint64_t blob, uint32_t first_chunk = 0) {
+    const auto become = [&](Fate fate) {
+      return [=](Promises& promises) {
+        for (auto& [key, known] : promises.chunks) {
+          if (key.blob.value() == blob && key.chunk >= first_chunk) known = fate;
+        }
+      };
+    };
+    const DeleteOrder order = {.blob = BlobId(blob), .generation = 2, .first_chunk = first_chunk};
+    timeline_->Permit(become({.may_be_here = true}));
+    ASSERT_OK(store_->Delete({&order, 1}));
+    timeline_->Promise(become({}));
   }
 
-  void ExpectTheModel() {
+  void Remember(uint64_t position) {
+    ASSERT_OK(store_->Save({.journal_position = position}));
+    timeline_->Promise([&](Promises& promises) { promises.journal_position = position; });
+  }
+
+  // Starts the store on what is there, runs `work`, and stops it.
+  std::vector<Moment> Live(const Promises& promises, const std::function<void()>& work) {
+    timeline_.emplace([this] { return Image{simulated_.Capture(), disk_.Capture()}; }, promises);
+    simulated_.OnStep([this] { timeline_->Step(); });
+    disk_.OnStep([this] { timeline_->Step(); });
+    CHECK_OK(Open());
+    work();
+    Close();
+    simulated_.OnStep(nullptr);
+    disk_.OnStep(nullptr);
+    return timeline_->moments();
+  }
+
+  void Restore(const Moment& moment) {
+    simulated_.Restore(moment.image.drive);
+    disk_.Restore(moment.image.index);
+  }
+
+  std::vector<Moment> FirstLife() {
+    return Live({}, [&] {
+      Write({Key(1, 0)});
+      Write({Key(1, 1), Key(2, 0), Key(1, 2)});
+      Remember(7);
+      Write({Key(2, 0)}, /*generation=*/2);
+      Erase(1, /*first_chunk=*/1);
+      EXPECT_OK(store_->Reclaim());
+      for (uint32_t chunk = 0; chunk < 3; ++chunk) Write({Key(3, chunk)});
+      Write({Key(1, 1)});
+      Erase(1);
+      Erase(2);
+      EXPECT_OK(store_->Reclaim());  // This empties a container.
+      Erase(3, /*first_chunk=*/2);
+      Write({Key(4, 0)});
+    });
+  }
+
+  // Begins with a hole to punch, a tail to cut, and a commit in the log that was never flushed.
+  std::vector<Moment> SecondLife(const std::vector<Moment>& first, std::optional<uint64_t> cut) {
+    const auto is_answered = [](const Moment& moment) {
+      const auto last = moment.promises.chunks.find(Key(4, 0));
+      return last != moment.promises.chunks.end() && last->second.least_generation != 0;
+    };
+    const Moment& end = *std::prev(std::ranges::find_if(first, is_answered));
+    Restore(end);
+    if (cut) LosePower(*cut);
+    return Live(end.promises, [&] {
+      Write({Key(4, 0)});  // The writer tries again.
+      Write({Key(5, 0)});
+    });
+  }
+
+  void LosePower(uint64_t seed) {
+    simulated_.LosePower(seed);
+    disk_.LosePower(seed);
+  }
+
+  // These return the first promise that is broken, or nothing.
+  std::string JudgeStore(const Promises& promises) {
     uint64_t bytes = 0;
-    for (auto& [key, fate] : model_) {
-      if (fate == Fate::kEither) fate = Has(key) ? Fate::kPresent : Fate::kAbsent;
-      if (fate == Fate::kAbsent) {
-        EXPECT_THAT(Get(key), FailsWith(ENOENT));
-        continue;
-      }
-      EXPECT_THAT(Get(key), Holds(BytesOf(key)));
-      bytes += RoundUp(BytesOf(key).size(), kBlockSize);
+    for (const auto& [key, fate] : promises.chunks) {
+      const absl::StatusOr<ChunkRecord> record = store_->index().Find(key);
+      if ((record.ok() ? record->generation : 0) < fate.least_generation) return "a write is lost";
+      if (!record.ok()) continue;
+      if (!fate.may_be_here) return "a deleted chunk is back";
+      const absl::StatusOr<std::string> read = Get(key);
+      if (!read.ok() || *read != BytesOf(key)) return "a chunk has lost its bytes";
+      bytes += record->location().size;
     }
-    EXPECT_EQ(used_bytes(), bytes);
-    EXPECT_EQ(simulated_.allocated_bytes(), bytes);
+    if (store_->membership().journal_position < promises.journal_position) return "a save is lost";
+    if (used_bytes() != bytes || simulated_.allocated_bytes() != bytes) return "space has leaked";
+    if (!complaints_.problems().empty()) return "it complains: " + complaints_.problems().front();
+    return {};
   }
 
-  std::mt19937_64 random_{GetParam()};
-  std::map<ChunkKey, Fate> model_;
+  std::string JudgeCuts(const std::vector<Moment>& moments, int tears) {
+    for (size_t i = 0; i < moments.size(); ++i) {
+      for (int tear = 0; tear <= tears; ++tear) {
+        const uint64_t seed = tear == 0 ? kWorstCut : (i * tears) + tear;
+        Restore(moments[i]);
+        LosePower(seed);
+        const absl::Status opened = Open();
+        const std::string broken =
+            opened.ok() ? JudgeStore(moments[i].promises) : "no start: " + opened.ToString();
+        Close();
+        if (!broken.empty()) return absl::StrCat("cut ", i, ", seed ", seed, ": ", broken);
+      }
+    }
+    return {};
+  }
+
+  SimulatedDisk disk_;
+  std::optional<Timeline<Image, Promises>> timeline_;
 };
 
-TEST_P(PowerCutTest, KeepsWhatWasAcknowledgedAndLeaksNothing) {
-  options_.container_size = 256 * kKiB;
-  ASSERT_OK(Open());
-  for (int life = 0; life < 12; ++life) {
-    constexpr std::array kFallible = {Call::kCreate, Call::kPreallocate, Call::kWrite,
-                                      Call::kSync,   Call::kPunch,       Call::kIndexWrite,
-                                      Call::kRemove, Call::kIndexSync,   Call::kTruncate};
-    faults_.CutPowerAfter(static_cast<int>(random_() % 80));
-    for (int step = 0; step < 25; ++step) {
-      if (random_() % 10 == 0) {
-        const Call call = kFallible[random_() % kFallible.size()];
-        faults_.Fail(call, random_() % 2 == 0 ? EIO : ENOSPC);
-      }
-      random_() % 3 == 0 ? DeleteSome() : WriteSome();
-    }
-    faults_.CutPowerAfter(0);
-    Close();
-    simulated_.LosePower(random_());
-    faults_.Clear();
-    ASSERT_OK(Open());
-    ExpectTheModel();
-  }
+TEST_F(PowerCutTest, EveryCutKeepsWhatWasAcknowledgedAndLeaksNothing) {
+  EXPECT_EQ(JudgeCuts(FirstLife(), /*tears=*/2), "");
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, PowerCutTest, testing::Range<uint64_t>(1, 9));
+TEST_F(PowerCutTest, SoDoesEveryCutOfTheRecoveryFromACut) {
+  EXPECT_EQ(JudgeCuts(SecondLife(FirstLife(), kWorstCut), /*tears=*/2), "");
+}
+
+TEST_F(PowerCutTest, SoDoesEveryCutOfTheRecoveryFromAKill) {
+  EXPECT_EQ(JudgeCuts(SecondLife(FirstLife(), std::nullopt), /*tears=*/2), "");
+}
+
+TEST_F(PowerCutTest, NoticesIfANewContainersNameIsNotFlushed) {
+  simulated_.Ignore(SimulatedDrive::Flush::kDirectory);
+  EXPECT_THAT(JudgeCuts(FirstLife(), 0), HasSubstr("a chunk has lost its bytes"));
+}
+
+TEST_F(PowerCutTest, NoticesIfAContainerIsNotFlushed) {
+  simulated_.Ignore(SimulatedDrive::Flush::kContainer);
+  EXPECT_THAT(JudgeCuts(FirstLife(), 0), HasSubstr("a chunk has lost its bytes"));
+}
+
+TEST_F(PowerCutTest, NoticesIfHolesAreNotFlushed) {
+  simulated_.Ignore(SimulatedDrive::Flush::kHoles);
+  EXPECT_THAT(JudgeCuts(FirstLife(), 0), HasSubstr("space has leaked"));
+}
+
+TEST_F(PowerCutTest, NoticesIfTheIndexsLogIsNotFlushed) {
+  disk_.Ignore(SimulatedDisk::Flush::kLog);
+  EXPECT_THAT(JudgeCuts(FirstLife(), 0), HasSubstr("a write is lost"));
+}
+
+TEST_F(PowerCutTest, NoticesIfRocksDbLeavesOutAFlushOfItsOwn) {
+  using enum SimulatedDisk::Flush;
+  const std::vector<Moment> first = FirstLife();
+  for (const SimulatedDisk::Flush kind : {kTable, kManifest, kOtherFile, kDirectory}) {
+    disk_.Ignore(kind);
+    EXPECT_THAT(JudgeCuts({SecondLife(first, kWorstCut).back()}, 0),
+                testing::ContainsRegex("no start|lost"));
+  }
+}
 
 }  // namespace
 }  // namespace millrace::stored

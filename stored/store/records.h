@@ -52,12 +52,25 @@ struct Membership {
   bool operator==(const Membership&) const = default;
 };
 
-// The fields of these two are described in proto/cluster.proto.
+// The fields of these three are described in proto/types.proto and proto/cluster.proto.
+struct Share {
+  uint32_t first_chunk = 0;
+  uint32_t end_chunk = 0;
+  uint32_t columns = 0;
+  uint64_t mask = 0;
+
+  bool Covers(uint32_t chunk) const {
+    return chunk >= first_chunk && chunk < end_chunk && columns != 0 &&
+           ((mask >> ((chunk - first_chunk) % columns % kMaxStripeWidth)) & 1) != 0;
+  }
+  auto operator<=>(const Share&) const = default;
+};
 
 struct DeleteOrder {
   BlobId blob;
   uint32_t generation = 0;
   uint32_t first_chunk = 0;
+  Share keep = {};
 
   auto operator<=>(const DeleteOrder&) const = default;
 };
@@ -66,6 +79,7 @@ struct Holding {
   BlobId blob;
   uint32_t generation = 0;
   uint32_t last_chunk = 0;
+  uint32_t chunks = 0;
 
   bool operator==(const Holding&) const = default;
 };

@@ -22,7 +22,8 @@ constexpr size_t kChunksPerHoldingsPage = 8192;
 void Include(const ChunkKey& key, uint32_t generation, Holding& holding) {
   holding = {.blob = key.blob,
              .generation = std::max(holding.generation, generation),
-             .last_chunk = std::max(holding.last_chunk, key.chunk)};
+             .last_chunk = std::max(holding.last_chunk, key.chunk),
+             .chunks = holding.chunks};
 }
 
 std::vector<Location> MergeNeighbours(std::span<const Location> holes) {
@@ -226,6 +227,7 @@ absl::StatusOr<std::vector<Holding>> Store::Holdings(BlobId first, size_t limit)
       holdings.emplace_back();
     }
     Include(key, record.generation, holdings.back());
+    ++holdings.back().chunks;
     ++chunks;
     return true;
   };

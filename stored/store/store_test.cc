@@ -168,7 +168,19 @@ TEST_F(StoreTest, OrdersRespectGenerationAndFirstChunk) {
     EXPECT_THAT(Get(key), Holds(bytes_));
   }
   EXPECT_EQ(used_bytes(), 4 * blocks_);
-  EXPECT_THAT(*store_->Holdings(BlobId(2), 1), ElementsAre(Holding{BlobId(2), 3, 3}));
+  EXPECT_THAT(*store_->Holdings(BlobId(2), 1), ElementsAre(Holding{BlobId(2), 3, 3, 2}));
+}
+
+TEST_F(StoreTest, ADeleteSparesTheShareThatItIsToldToKeep) {
+  for (uint32_t chunk = 0; chunk < 8; ++chunk) ASSERT_OK(Put(Key(1, chunk), bytes_));
+  const DeleteOrder order = {
+      .blob = BlobId(1),
+      .generation = 2,
+      .keep = {.first_chunk = 1, .end_chunk = 7, .columns = 3, .mask = 0b101}};
+  ASSERT_OK(store_->Delete({&order, 1}));
+  for (uint32_t chunk = 0; chunk < 8; ++chunk) {
+    EXPECT_EQ(Has(Key(1, chunk)), chunk == 1 || chunk == 3 || chunk == 4 || chunk == 6) << chunk;
+  }
 }
 
 TEST_F(StoreTest, ADeleteWaitsForEarlierReadersOnly) {

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "common/error.h"
+#include "common/power_cut/simulated_disk.h"
 #include "stored/drive/thread_queue.h"
 
 namespace millrace::stored {
@@ -66,6 +67,18 @@ class FaultyFileSystem final : public rocksdb::FileSystemWrapper {
   Faults& faults_;
 };
 
+std::set<ContainerId> NamesOf(const std::map<ContainerId, SimulatedDrive::File>& files) {
+  std::set<ContainerId> names;
+  for (const auto& [container, file] : files) names.insert(container);
+  return names;
+}
+
+void EraseBlocks(SimulatedDrive::File& file, std::span<const Location> holes) {
+  for (const Location& hole : holes) {
+    file.blocks.erase(file.blocks.lower_bound(hole.offset), file.blocks.lower_bound(hole.end()));
+  }
+}
+
 }  // namespace
 
 absl::Status Faults::Enter(Call call) {
@@ -118,21 +131,38 @@ std::unique_ptr<rocksdb::Env> NewFaultyEnv(Faults& faults) {
   return rocksdb::NewCompositeEnv(std::make_shared<FaultyFileSystem>(faults));
 }
 
+SimulatedDrive::Image SimulatedDrive::Capture() {
+  const std::scoped_lock lock(mutex_);
+  return {.files = files_, .durable = durable_, .durable_names = durable_names_};
+}
+
+void SimulatedDrive::Restore(Image image) {
+  const std::scoped_lock lock(mutex_);
+  files_ = std::move(image.files);
+  durable_ = std::move(image.durable);
+  durable_names_ = std::move(image.durable_names);
+}
+
 void SimulatedDrive::LosePower(uint64_t seed) {
   std::mt19937_64 random(seed);
+  const auto survives = [&] { return seed != kWorstCut && random() % 2 == 0; };
   const std::scoped_lock lock(mutex_);
-  std::erase_if(durable_, [&](const auto& file) {
-    return !files_.contains(file.first) && random() % 2 == 0;
-  });
   for (const auto& [container, file] : files_) {
     File& kept = durable_[container];
-    if (random() % 2 == 0) kept.size = file.size;
+    if (survives()) kept.size = file.size;
+    std::erase_if(kept.blocks, [&](const auto& block) {
+      return !file.blocks.contains(block.first) && survives();
+    });
     for (const auto& [offset, block] : file.blocks) {
-      if (random() % 2 == 0) kept.blocks[offset] = block;
+      if (survives()) kept.blocks[offset] = block;
     }
     kept.blocks.erase(kept.blocks.lower_bound(kept.size), kept.blocks.end());
   }
+  std::erase_if(durable_, [&](const auto& file) {
+    return !(survives() ? files_.contains(file.first) : durable_names_.contains(file.first));
+  });
   files_ = durable_;
+  durable_names_ = NamesOf(files_);
 }
 
 void SimulatedDrive::SetFreeBytes(uint64_t bytes) {
@@ -155,13 +185,24 @@ uint64_t SimulatedDrive::allocated_bytes() {
   return bytes;
 }
 
+void SimulatedDrive::Change(const std::function<void()>& change) {
+  {
+    const std::scoped_lock lock(mutex_);
+    change();
+  }
+  if (step_) step_();
+}
+
 absl::Status SimulatedDrive::Use(Call call, ContainerId container,
                                  const std::function<void(File&)>& use) {
   RETURN_IF_ERROR(faults_.Enter(call));
-  const std::scoped_lock lock(mutex_);
-  const auto found = files_.find(container);
-  if (found == files_.end()) return Error(ENOENT);
-  use(found->second);
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto found = files_.find(container);
+    if (found == files_.end()) return Error(ENOENT);
+    use(found->second);
+  }
+  if (step_ && call != Call::kRead) step_();
   return absl::OkStatus();
 }
 
@@ -201,9 +242,14 @@ absl::StatusOr<std::map<ContainerId, uint64_t>> SimulatedDrive::ListSizes() {
 
 absl::Status SimulatedDrive::Create(ContainerId container) {
   RETURN_IF_ERROR(faults_.Enter(Call::kCreate));
-  const std::scoped_lock lock(mutex_);
-  durable_[container] = {};
-  return files_.try_emplace(container).second ? absl::OkStatus() : Error(EEXIST);
+  bool is_new = false;
+  Change([&] {
+    is_new = files_.try_emplace(container).second;
+    if (is_new) durable_[container] = {};
+  });
+  if (!is_new) return Error(EEXIST);
+  if (ignored_ != Flush::kDirectory) Change([&] { durable_names_ = NamesOf(files_); });
+  return absl::OkStatus();
 }
 
 absl::Status SimulatedDrive::Remove(ContainerId container) {
@@ -227,18 +273,15 @@ absl::Status SimulatedDrive::Truncate(ContainerId container, uint64_t size) {
 }
 
 absl::Status SimulatedDrive::Sync(ContainerId container) {
-  return Use(Call::kSync, container, [&](File& file) { durable_[container] = file; });
+  return Use(Call::kSync, container, [&](File& file) {
+ if (ignored_ != Flush::kContainer) durable_[container] = file; });
 }
 
 absl::Status SimulatedDrive::Punch(std::span<const Location> holes) {
   const ContainerId container = holes.front().container;
-  return Use(Call::kPunch, container, [&](File& file) {
-    for (auto* blocks : {&file.blocks, &durable_[container].blocks}) {
-      for (const Location& hole : holes) {
-        blocks->erase(blocks->lower_bound(hole.offset), blocks->lower_bound(hole.end()));
-      }
-    }
-  });
+  RETURN_IF_ERROR(Use(Call::kPunch, container, [&](File& file) { EraseBlocks(file, holes); }));
+  if (ignored_ != Flush::kHoles) Change([&] { EraseBlocks(durable_[container], holes); });
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Drive::FileSystem> SimulatedDrive::Measure() {

@@ -7,6 +7,8 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -66,10 +68,31 @@ std::unique_ptr<rocksdb::Env> NewFaultyEnv(Faults& faults);
 
 class SimulatedDrive final : public Drive {
  public:
+  // Within Create, Sync and Punch.
+  enum class Flush : uint8_t { kDirectory, kContainer, kHoles };
+
+  struct File {
+    uint64_t size = 0;
+    std::map<uint64_t, std::shared_ptr<const std::string>> blocks;  // Null if never written.
+  };
+
+  struct Image {
+    std::map<ContainerId, File> files;
+    std::map<ContainerId, File> durable;
+    std::set<ContainerId> durable_names;
+  };
+
   explicit SimulatedDrive(Faults& faults) : faults_(faults) {}
 
-  // Each change that was not synced survives or not, as the seed decides.
+  Image Capture();
+  void Restore(Image image);
+
+  // Each change that was not synced survives or not, as the seed decides. With kWorstCut none does.
   void LosePower(uint64_t seed);
+
+  // `step` runs after each change and each flush, with no lock held. Set both while it is idle.
+  void OnStep(std::function<void()> step) { step_ = std::move(step); }
+  void Ignore(std::optional<Flush> kind) { ignored_ = kind; }
 
   void SetFreeBytes(uint64_t bytes);
   void FlipByte(ContainerId container, uint64_t offset);
@@ -88,17 +111,16 @@ class SimulatedDrive final : public Drive {
   absl::Status ReleaseReserve() override { return faults_.Enter(Call::kReleaseReserve); }
 
  private:
-  struct File {
-    uint64_t size = 0;
-    std::map<uint64_t, std::shared_ptr<const std::string>> blocks;  // Null if never written.
-  };
-
+  void Change(const std::function<void()>& change);
   absl::Status Use(Call call, ContainerId container, const std::function<void(File&)>& use);
   absl::Status Perform(const Io& io);
 
   Faults& faults_;
+  std::function<void()> step_;
+  std::optional<Flush> ignored_;
 
   std::mutex mutex_;
+  std::set<ContainerId> durable_names_;  // Guarded by mutex_.
   std::map<ContainerId, File> files_;    // Guarded by mutex_.
   std::map<ContainerId, File> durable_;  // Guarded by mutex_.
   uint64_t free_bytes_ = 64 * kGiB;      // Guarded by mutex_.

@@ -2,9 +2,11 @@
 
 import io
 import re
+import sys
 import tarfile
 from pathlib import Path
 
+import machine
 import millrace.tensorflow
 import pytest
 import tensorflow as tf
@@ -55,3 +57,13 @@ def test_the_manual(data):
     (block,) = [b for b in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "tensorflow" in b]
     exec(block.replace("/mnt/data", str(data)), names := {})
     assert [picture.shape for picture in names["pictures"]] == [(4, 4, 3)]
+
+
+@pytest.mark.parametrize("order", ["tensorflow, millrace._native", "millrace._native, tensorflow"])
+def test_either_may_be_loaded_first(data, order):
+    script = f"""import {order}, millrace
+assert list(tensorflow.data.Dataset.range(3).map(lambda x: x + 1).as_numpy_iterator()) == [1, 2, 3]
+loader = millrace.Loader(millrace.Dataset({str(data / "files")!r}), 10)
+assert [len(batch) for batch in millrace.tensorflow.dataset(loader)] == [10, 10, 5]
+"""
+    machine.run(sys.executable, "-c", script)

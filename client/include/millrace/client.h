@@ -122,6 +122,11 @@ class Client {
   // Applies to data written from now on. What is already stored stays as it is.
   absl::Status SetLayout(std::string_view path, const Layout& layout) const;
 
+  // Sets the layout of `path` and of everything under it, and has the targets convert what is
+  // already stored. It returns once that has been ordered. After a failure, call it again.
+  absl::Status ApplyLayout(std::string_view path, const Layout& layout,
+                           const OnProgress& progress = nullptr) const;
+
   absl::StatusOr<Placement> Locate(std::string_view path) const;
 
   // --- Snapshots and clones ---

@@ -15,6 +15,9 @@ struct Layout {
   uint32_t copies = 0;
   uint32_t stripe_width = 0;  // How many targets take turns. 0 means all of them, up to 8.
   uint32_t chunk_size = 0;    // A power of two, from 64 KiB to 4 MiB.
+  // K of an erasure code, or 0 for none. The code has `copies - 1` parity shards, so 4+2 is
+  // {.copies = 3, .data_shards = 4}. Data of a single chunk or less is stored as copies.
+  uint32_t data_shards = 0;
 
   bool operator==(const Layout&) const = default;
 };

@@ -1,4 +1,4 @@
-// metad's gRPC service: the only part of it that knows of gRPC.
+// metad on the network: clients' sessions on lanes, and gRPC for targets and administrators.
 #pragma once
 
 #include <memory>
@@ -12,16 +12,16 @@ class Core;
 
 class Service {
  public:
-  // Takes the port. Until `Serve` is called, everyone is told to try again.
+  // Takes the port. Until `Serve` is called, connections wait.
   static absl::StatusOr<std::unique_ptr<Service>> Listen(const HostPort& address);
 
-  // Breaks all streams, and returns when no handler is running.
+  // Breaks all connections, and returns when no handler is running.
   virtual ~Service() = default;
 
   virtual uint16_t port() const = 0;
 
   // `core` must outlive this.
-  virtual void Serve(Core& core) = 0;
+  virtual absl::Status Serve(Core& core) = 0;
 };
 
 }  // namespace millrace::metad

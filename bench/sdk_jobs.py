@@ -1,0 +1,88 @@
+"""The timed parts of bench/scale and bench/shared_file, which leave out starting and connecting.
+
+Each runs in a new process, and prints MB/s and the whole machine's CPU seconds per GB.
+"""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import cast
+
+import millrace
+from contestants import FSBENCH
+from millrace._raw_file import RawFile
+
+POOL: bytes = FSBENCH["POOL"]
+GREETING = "millrace:///greeting"
+
+
+def prepare(targets: str) -> tuple[()]:
+    """Writes what `connect` reads: a chunk or two for each target."""
+    with millrace.open(GREETING, "wb") as file:
+        file.write(POOL * int(targets))
+    return ()
+
+
+def connect() -> None:
+    with millrace.open(GREETING, "rb") as file:
+        file.read()
+
+
+def client(verb: str, path: str, size: int, numbers: range, first: int) -> Iterator[None]:
+    """Writes or checks these records of a file. Record n has the contents numbered `first` + n."""
+
+    def steps() -> Iterator[None]:
+        buffer = bytearray(size)
+        mode = "r+b" if verb == "write" else "rb"
+        with cast(RawFile, millrace.open(path, mode, buffering=0)) as file:
+            for number in numbers:
+                origin = FSBENCH["origin"](first + number)
+                file.seek(number * size)
+                if verb == "write":
+                    file.write(memoryview(POOL)[origin : origin + size])
+                elif file.readinto(buffer) != size or not POOL.startswith(buffer, origin):
+                    raise OSError(f"{path}: record {number} is wrong")
+                yield
+            if verb == "write":
+                file.sync()
+
+    if verb == "write":
+        millrace.open(path, "ab").close()
+    connect()
+    return steps()
+
+
+def records(verb: str, path: str, size: str, each: str, clients: str) -> tuple[float, float]:
+    """Each client has a file of its own if `path` has `{}`. Otherwise their records interleave."""
+    count, step = int(each), int(clients)
+    shares = [
+        (range(count), i * count) if "{}" in path else (range(i, count * step, step), 0)
+        for i in range(step)
+    ]
+    jobs = [partial(client, verb, path.format(i), int(size), *shares[i]) for i in range(step)]
+    counts, seconds, cpu = FSBENCH["run"](jobs, math.inf)
+    total = sum(counts) * int(size)
+    return total / 1e6 / seconds, cpu / (total / 1e9)
+
+
+def epoch(path: str, size: str) -> tuple[float, float]:
+    """The client checks every byte against its writer's checksum."""
+    connect()
+    dataset = millrace.Dataset(path)
+    cpu, start = FSBENCH["cpu_seconds"](), time.monotonic()
+    files = sum(len(batch) for batch in millrace.Loader(dataset, 400, shuffle=True))
+    seconds, total = time.monotonic() - start, files * int(size)
+    assert files == len(dataset)
+    return total / 1e6 / seconds, (FSBENCH["cpu_seconds"]() - cpu) / (total / 1e9)
+
+
+JOBS: dict[str, Callable[..., tuple[float, ...]]] = {
+    "prepare": prepare,
+    "records": records,
+    "epoch": epoch,
+}
+
+if __name__ == "__main__":
+    print(*JOBS[sys.argv[1]](*sys.argv[2:]))

@@ -1,0 +1,90 @@
+// Asks the targets about their chunks, with several requests in flight. No chunk's bytes travel.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "blob/targets.h"
+#include "client/admin/relocation.h"
+#include "proto/chunks.pb.h"
+#include "proto/cluster.pb.h"
+
+namespace millrace::admin {
+
+// A question about one copy of a chunk, and then its answer.
+struct CopyCheck {
+  enum class Verdict : uint8_t {
+    kGood,
+    kBad,
+    kAbsent,
+    kUnreachable,  // Its target is silent, or has been removed.
+  };
+
+  uint64_t blob = 0;
+  uint32_t chunk = 0;
+  uint32_t target = 0;
+  uint32_t offset = 0;
+  uint32_t length = 0;
+  Verdict verdict = Verdict::kUnreachable;
+};
+
+// A target that has failed to answer twice in a row is not asked again. Not thread-safe.
+class ChunkProbe {
+ public:
+  explicit ChunkProbe(std::string cluster);
+
+  // Takes in which targets there are.
+  void Update(const proto::ClusterStatus& status);
+
+  // Each of these fails only if this machine cannot use the fabric.
+  absl::Status Check(std::span<CopyCheck> copies);
+  absl::StatusOr<std::vector<Holdings>> List(std::span<const proto::BlobRecord> blobs);
+  absl::Status PingAll();
+
+  // The targets that have not been removed, and do not answer.
+  std::vector<std::string> Silent() const;
+
+ private:
+  struct Question {
+    proto::ChunkRequest request;
+    std::function<void(const proto::ChunkReply&)> on_reply;  // It may add questions.
+    int attempt = 0;
+  };
+  struct Peer {
+    bool can_answer() const { return up && !failed; }
+
+    bool up = false;
+    bool failed = false;
+    size_t in_flight = 0;
+    std::deque<Question> waiting;
+  };
+  struct Outcome {
+    uint32_t target = 0;
+    Question question;
+    absl::Status status;
+    proto::ChunkReply reply;
+  };
+
+  void AskToCheck(uint32_t target, std::vector<CopyCheck*> copies);
+  void AskToList(uint32_t target, uint64_t blob, uint32_t first_chunk, Holding& holding);
+  size_t SendWaiting();  // Gives how many are in flight.
+  absl::Status AnswerAll();
+
+  std::map<uint32_t, Peer> peers_;  // None has been removed.
+
+  std::mutex mutex_;
+  std::condition_variable answered_;
+  std::vector<Outcome> outcomes_;  // Guarded by mutex_.
+
+  blob::Targets targets_;  // Last, since its callbacks use the above.
+};
+
+}  // namespace millrace::admin

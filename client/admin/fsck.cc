@@ -1,0 +1,303 @@
+#include "client/admin/fsck.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "client/admin/chunk_probe.h"
+#include "client/admin/relocation.h"
+#include "common/error.h"
+#include "common/stripes.h"
+
+namespace millrace::admin {
+namespace {
+
+using Verdict = CopyCheck::Verdict;
+
+constexpr size_t kBlobsPerBatch = 256;
+constexpr size_t kCopiesPerMend = 4096;
+constexpr size_t kBlobsPerSearch = 100'000;
+constexpr size_t kMaxNamedFiles = 10'000;
+constexpr size_t kMaxCopiesToMend = 4'000'000;  // A further run reports the rest.
+constexpr int kMaxLooks = 10;                   // At a blob that keeps moving.
+
+template <typename Item, typename Visit>
+absl::Status InBatches(const std::vector<Item>& items, size_t size, Visit visit) {
+  for (size_t start = 0; start < items.size(); start += size) {
+    RETURN_IF_ERROR(visit(std::span(items).subspan(start, std::min(size, items.size() - start))));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<CopyCheck> CopiesOf(const proto::BlobRecord& blob, bool whole) {
+  std::vector<CopyCheck> copies;
+  if (!IsWellFormed(blob)) return copies;  // The audit has said so.
+  const Stripes stripes = Stripes::Of(blob);
+  for (uint32_t chunk = stripes.first_chunk; chunk < stripes.end_chunk(); ++chunk) {
+    const uint32_t length = stripes.LengthOf(chunk);
+    if (length == 0) continue;
+    const uint32_t offset = whole ? 0 : RoundDown(length - 1, kFrameSize);
+    for (const uint32_t target : TargetsOfChunk(blob, chunk)) {
+      copies.push_back({.blob = blob.id(),
+                        .chunk = chunk,
+                        .target = target,
+                        .offset = offset,
+                        .length = length - offset});
+    }
+  }
+  return copies;
+}
+
+// A blob, and those of its copies that have not been seen to be good.
+struct Suspect {
+  bool IsLost() const {
+    const Stripes stripes = Stripes::Of(blob);
+    std::map<uint32_t, uint32_t> losses;
+    return std::ranges::any_of(copies, [&](const CopyCheck& copy) {
+      return ++losses[(copy.chunk - stripes.first_chunk) / stripes.stripe_chunks()] >
+             LossesSurvived(blob);
+    });
+  }
+
+  proto::BlobRecord blob;
+  std::vector<CopyCheck> copies;
+  int looks = 0;  // Under this record.
+};
+
+using Suspects = std::map<uint64_t, Suspect>;
+
+// One pass over the cluster. It changes nothing.
+class Inspection {
+ public:
+  Inspection(Administrator& metad, const FsckOptions& options)
+      : metad_(metad), options_(options), probe_(metad.config().id) {}
+
+  absl::Status Run() {
+    proto::AdminRequest request;
+    request.mutable_check_metadata();
+    ASSIGN_OR_RETURN(const proto::AdminReply checked, metad_.Ask(request));
+    findings_.audit = checked.audit();
+    RETURN_IF_ERROR(LearnTargets());
+    RETURN_IF_ERROR(probe_.PingAll());
+    for (request.mutable_list_blobs();;) {
+      ASSIGN_OR_RETURN(const std::vector<proto::BlobRecord> page, ListBlobs(request));
+      if (page.empty()) break;
+      request.mutable_list_blobs()->set_after(page.back().id());
+      RETURN_IF_ERROR(InBatches(page, kBlobsPerBatch, [&](auto blobs) { return Inspect(blobs); }));
+    }
+    findings_.silent_targets = probe_.Silent();
+    return absl::OkStatus();
+  }
+
+  // Better records for those of the blobs that lie elsewhere.
+  absl::StatusOr<proto::Mend> Search(std::span<const uint64_t> ids) {
+    proto::AdminRequest request;
+    request.mutable_list_blobs()->mutable_only()->Add(ids.begin(), ids.end());
+    ASSIGN_OR_RETURN(const std::vector<proto::BlobRecord> blobs, ListBlobs(request));
+    ASSIGN_OR_RETURN(const std::vector<Holdings> holdings, probe_.List(blobs));
+    findings_.silent_targets = probe_.Silent();
+    proto::Mend mend;
+    for (size_t i = 0; i < blobs.size(); ++i) {
+      if (auto found = Relocate(blobs[i], holdings[i])) *mend.add_found() = *std::move(found);
+    }
+    return mend;
+  }
+
+  const Findings& findings() const { return findings_; }
+
+  // A silent target's copies are not among them: metad decides when to give up on those.
+  const std::vector<CopyCheck>& copies_to_mend() const { return copies_to_mend_; }
+
+ private:
+  absl::StatusOr<std::vector<proto::BlobRecord>> ListBlobs(const proto::AdminRequest& request) {
+    ASSIGN_OR_RETURN(const proto::AdminReply reply, metad_.Ask(request));
+    // These records may name targets that have only just joined.
+    RETURN_IF_ERROR(LearnTargets());
+    return std::vector(reply.blobs().begin(), reply.blobs().end());
+  }
+
+  absl::Status LearnTargets() {
+    ASSIGN_OR_RETURN(const proto::ClusterStatus status, metad_.Status());
+    probe_.Update(status);
+    return absl::OkStatus();
+  }
+
+  absl::Status Inspect(std::span<const proto::BlobRecord> blobs) {
+    Suspects suspects;
+    for (const proto::BlobRecord& blob : blobs) {
+      Suspect& suspect =
+          suspects[blob.id()] = {.blob = blob, .copies = CopiesOf(blob, options_.data)};
+      findings_.chunks += suspect.copies.size();
+    }
+    for (int look = 1; !suspects.empty(); ++look) {
+      RETURN_IF_ERROR(LookAt(suspects));
+      if (!suspects.empty()) RETURN_IF_ERROR(Reconsider(suspects, /*is_last=*/look == kMaxLooks));
+    }
+    blobs_checked_ += blobs.size();
+    if (options_.on_check) options_.on_check(blobs_checked_, findings_.audit.blobs());
+    return absl::OkStatus();
+  }
+
+  // Drops the copies that are good, and the blobs that have no others.
+  absl::Status LookAt(Suspects& suspects) {
+    std::vector<CopyCheck> copies;
+    for (auto& [id, suspect] : suspects) {
+      copies.insert(copies.end(), suspect.copies.begin(), suspect.copies.end());
+      suspect.copies.clear();
+      ++suspect.looks;
+    }
+    RETURN_IF_ERROR(probe_.Check(copies));
+    for (const CopyCheck& copy : copies) {
+      if (copy.verdict != Verdict::kGood) suspects[copy.blob].copies.push_back(copy);
+    }
+    std::erase_if(suspects, [](const auto& entry) { return entry.second.copies.empty(); });
+    return absl::OkStatus();
+  }
+
+  // Leaves only the suspects that need another look.
+  absl::Status Reconsider(Suspects& suspects, bool is_last) {
+    proto::AdminRequest request;
+    for (const auto& [id, suspect] : suspects) request.mutable_list_blobs()->add_only(id);
+    ASSIGN_OR_RETURN(const std::vector<proto::BlobRecord> blobs, ListBlobs(request));
+    Suspects remaining;
+    for (const proto::BlobRecord& blob : blobs) {
+      Suspect& suspect = suspects[blob.id()];
+      const bool has_moved = blob.generation() != suspect.blob.generation();
+      if (is_last || (!has_moved && suspect.looks > 1)) {
+        Record(suspect);
+      } else if (has_moved) {
+        remaining[blob.id()] = {.blob = blob, .copies = CopiesOf(blob, options_.data)};
+      } else {
+        remaining[blob.id()] = std::move(suspect);
+      }
+    }
+    suspects = std::move(remaining);
+    return absl::OkStatus();
+  }
+
+  void Record(const Suspect& suspect) {
+    (suspect.IsLost() ? findings_.lost_blobs : findings_.degraded_blobs)
+        .push_back(suspect.blob.id());
+    for (const CopyCheck& copy : suspect.copies) {
+      ++(copy.verdict == Verdict::kBad ? findings_.bad_chunks : findings_.missing_chunks);
+      if (copy.verdict != Verdict::kUnreachable && copies_to_mend_.size() < kMaxCopiesToMend) {
+        copies_to_mend_.push_back(copy);
+      }
+    }
+  }
+
+  Administrator& metad_;
+  const FsckOptions& options_;
+  ChunkProbe probe_;
+  Findings findings_;
+  std::vector<CopyCheck> copies_to_mend_;
+  uint64_t blobs_checked_ = 0;
+};
+
+// A whole run: a pass, and if asked for, repairs and further passes.
+class FsckRun {
+ public:
+  FsckRun(Administrator& metad, const FsckOptions& options) : metad_(metad), options_(options) {}
+
+  absl::StatusOr<FsckReport> Run() && {
+    RETURN_IF_ERROR(InspectAnew());
+    if (options_.repair && findings().audit.restored()) RETURN_IF_ERROR(CatchUp());
+    // Until a restore is accepted, what seems bad may only be out of date.
+    const bool may_repair = !findings().audit.restored() || report_.accepted_restore;
+    if (options_.repair && may_repair) RETURN_IF_ERROR(Repair());
+    report_.findings = findings();
+    if (report_.accepted_restore) report_.findings.audit.set_restored(false);
+    RETURN_IF_ERROR(NameFiles(findings().lost_blobs, /*lost=*/true));
+    RETURN_IF_ERROR(NameFiles(findings().degraded_blobs, /*lost=*/false));
+    return std::move(report_);
+  }
+
+ private:
+  const Findings& findings() const { return inspection_->findings(); }
+
+  absl::Status InspectAnew() {
+    inspection_ = std::make_unique<Inspection>(metad_, options_);
+    return inspection_->Run();
+  }
+
+  absl::Status Send(proto::Mend mend) {
+    proto::AdminRequest request;
+    *request.mutable_mend() = std::move(mend);
+    ASSIGN_OR_RETURN(const proto::AdminReply reply, metad_.Ask(std::move(request)));
+    report_.warnings.insert(report_.warnings.end(), reply.warnings().begin(),
+                            reply.warnings().end());
+    return absl::OkStatus();
+  }
+
+  // Tells a restored metad where its blobs have gone since the backup.
+  absl::Status CatchUp() {
+    const auto relocate = [&](std::span<const uint64_t> ids) -> absl::Status {
+      ASSIGN_OR_RETURN(proto::Mend mend, inspection_->Search(ids));
+      report_.relocated_blobs += mend.found_size();
+      return mend.found().empty() ? absl::OkStatus() : Send(std::move(mend));
+    };
+    RETURN_IF_ERROR(InBatches(findings().lost_blobs, kBlobsPerBatch, relocate));
+    RETURN_IF_ERROR(InBatches(findings().degraded_blobs, kBlobsPerBatch, relocate));
+    // A target that has not been searched may hold the only copy of a blob that has moved, and
+    // would be told to delete it.
+    const bool searched_all = findings().silent_targets.empty();
+    if (report_.relocated_blobs > 0) RETURN_IF_ERROR(InspectAnew());
+    if (!searched_all || !findings().silent_targets.empty()) return absl::OkStatus();
+    proto::Mend mend;
+    mend.set_accept_restore(true);
+    RETURN_IF_ERROR(Send(std::move(mend)));
+    report_.accepted_restore = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status Repair() {
+    if (findings().missing_chunks + findings().bad_chunks == 0) return absl::OkStatus();
+    const auto report = [&](std::span<const CopyCheck> copies) {
+      proto::Mend mend;
+      for (const CopyCheck& copy : copies) {
+        proto::ChunkCopy& bad = *mend.add_bad_copies();
+        bad.set_blob(copy.blob);
+        bad.set_chunk(copy.chunk);
+        bad.set_target(copy.target);
+      }
+      report_.reported_chunks += copies.size();
+      return Send(std::move(mend));
+    };
+    RETURN_IF_ERROR(InBatches(inspection_->copies_to_mend(), kCopiesPerMend, report));
+    const auto has_ended = [](const proto::ClusterStatus& status) {
+      return !status.work().surveying() && status.work().repair_blobs() == 0;
+    };
+    const absl::Status ended = AwaitWork(metad_, has_ended, options_.on_repair);
+    if (ErrnoOf(ended) != kWorkIsStuck) RETURN_IF_ERROR(ended);
+    report_.stuck_because = ended.message();
+    return InspectAnew();
+  }
+
+  absl::Status NameFiles(const std::vector<uint64_t>& blobs, bool lost) {
+    return InBatches(blobs, kBlobsPerSearch, [&](std::span<const uint64_t> ids) -> absl::Status {
+      if (report_.files.size() >= kMaxNamedFiles) {
+        report_.has_more_files = true;
+        return absl::OkStatus();
+      }
+      proto::AdminRequest request;
+      request.mutable_find_users()->mutable_blobs()->Add(ids.begin(), ids.end());
+      ASSIGN_OR_RETURN(const proto::AdminReply reply, metad_.Ask(std::move(request)));
+      for (const proto::BlobUser& user : reply.users()) report_.files[user.path()] |= lost;
+      report_.has_more_files |= std::cmp_greater(reply.user_count(), reply.users_size());
+      return absl::OkStatus();
+    });
+  }
+
+  Administrator& metad_;
+  const FsckOptions& options_;
+  std::unique_ptr<Inspection> inspection_;  // The latest.
+  FsckReport report_;
+};
+
+}  // namespace
+
+absl::StatusOr<FsckReport> Fsck(Administrator& metad, const FsckOptions& options) {
+  return FsckRun(metad, options).Run();
+}
+
+}  // namespace millrace::admin

@@ -1,0 +1,40 @@
+// A backup: every record of the database at one instant, in the file that docs/format-metad.md
+// specifies.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "metad/store/journal.h"
+#include "metad/store/view.h"
+#include "proto/metad_store.pb.h"
+
+namespace millrace::metad {
+
+// Gives `write` the file's bytes, in order.
+absl::Status WriteBackup(const View& view, const proto::BackupPiece::Head& head,
+                         absl::FunctionRef<absl::Status(std::string)> write);
+
+class BackupFile {
+ public:
+  // Reads all of it once, so that a damaged one is refused before anything is changed.
+  static absl::StatusOr<BackupFile> Open(const std::filesystem::path& path);
+
+  const proto::BackupPiece::Head& head() const { return head_; }
+
+  // Fills an empty database, durably. What belonged to running clients and moves is left out, and
+  // every counter of ids jumps beyond what can have been given out between the backup and `now`.
+  absl::Status Restore(Journal& journal, int64_t now) const;
+
+ private:
+  absl::Status Read(absl::FunctionRef<absl::Status(proto::BackupPiece&)> visit) const;
+
+  std::filesystem::path path_;
+  proto::BackupPiece::Head head_;
+};
+
+}  // namespace millrace::metad

@@ -1,0 +1,180 @@
+#include "metad/net/lane.h"
+
+#include <pthread.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <optional>
+
+#include "common/error.h"
+#include "common/message_socket.h"
+#include "metad/session.h"
+
+namespace millrace::metad {
+
+// Any thread may ask something of it. It reports to its session on the lane's thread.
+class Lane::Connection final : public Transport, public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Lane& lane, UniqueFd socket)
+      : lane_(lane),
+        socket_(std::move(socket)),
+        session_(std::make_shared<Session>(lane.core_, *this)) {}
+
+  void StartRead() override {
+    Change([&] { wants_message_ = true; });
+  }
+
+  void StartWrite(const proto::ServerMessage& message) override {
+    Change([&] {
+      socket_.Queue(message);
+      Send();
+    });
+  }
+
+  void Finish(bool /*clean*/) override {
+    Change([&] { finished_ = true; });
+  }
+
+  // The rest belong to the lane's thread.
+  int fd() const { return socket_.fd(); }
+  bool is_finished() {
+    const std::lock_guard lock(mutex_);
+    return finished_;
+  }
+  void NoteReadable() { readable_ = true; }
+  void Break() {
+    shutdown(fd(), SHUT_RDWR);
+    session_->OnBroken();
+  }
+
+  // Takes one message at most, so that no client keeps the others waiting.
+  void Attend() {
+    std::unique_lock lock(mutex_);
+    if (sending_) Send();
+    const std::optional<bool> written = std::exchange(written_, std::nullopt);
+    const bool reads = wants_message_ && readable_;
+    lock.unlock();
+    if (written) session_->OnWritten(*written);
+    if (reads) Receive();
+  }
+
+ private:
+  template <typename Edit>
+  void Change(Edit edit) {
+    ConnectionPtr self = shared_from_this();
+    const std::lock_guard lock(mutex_);  // Keeps the lane from ending us, and so itself, meanwhile.
+    edit();
+    lane_.Schedule(self);
+  }
+
+  void Send() {  // Needs mutex_.
+    const absl::StatusOr<bool> sent = socket_.Flush();
+    sending_ = sent.ok() && !*sent;
+    if (!sending_) written_ = sent.ok();
+  }
+
+  void Receive() {
+    const absl::StatusOr<std::optional<std::string_view>> bytes = socket_.Receive();
+    readable_ = bytes.ok() && bytes->has_value();
+    if (ErrnoOf(bytes.status()) == EMSGSIZE) return session_->OnEndOfMessages(bytes.status());
+    if (!bytes.ok()) return session_->OnBroken();
+    if (!readable_) return;
+    {
+      const std::lock_guard lock(mutex_);
+      wants_message_ = false;
+    }
+    proto::ClientMessage message;
+    if (message.ParseFromString(bytes->value_or("")))
+      return session_->OnMessage(std::move(message));
+    session_->OnEndOfMessages(Error(EBADMSG, "metad cannot parse the client's message"));
+  }
+
+  Lane& lane_;
+  MessageSocket socket_;  // Its sending side is guarded by mutex_.
+  const std::shared_ptr<Session> session_;
+  bool readable_ = true;
+
+  std::mutex mutex_;  // Guards all below.
+  bool wants_message_ = true;
+  bool sending_ = false;
+  std::optional<bool> written_;  // How the last write ended, until the session has heard.
+  bool finished_ = false;
+};
+
+absl::StatusOr<std::unique_ptr<Lane>> Lane::Start(Core& core) {
+  std::unique_ptr<Lane> lane(new Lane(core));
+  lane->epoll_ = UniqueFd(epoll_create1(EPOLL_CLOEXEC));
+  lane->wake_ = UniqueFd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  epoll_event event{.events = EPOLLIN | EPOLLET};
+  if (epoll_ctl(lane->epoll_.get(), EPOLL_CTL_ADD, lane->wake_.get(), &event) != 0) {
+    return SystemError("cannot wait for clients");
+  }
+  lane->thread_ = std::thread(&Lane::Run, lane.get());
+  return lane;
+}
+
+Lane::~Lane() {
+  if (!thread_.joinable()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  eventfd_write(wake_.get(), 1);
+  thread_.join();
+}
+
+void Lane::Adopt(UniqueFd socket) {
+  Schedule(std::make_shared<Connection>(*this, std::move(socket)));
+}
+
+void Lane::Schedule(ConnectionPtr connection) {
+  const std::lock_guard lock(mutex_);
+  if (ready_.empty() || ready_.back() != connection) ready_.push_back(std::move(connection));
+  if (std::exchange(asleep_, false)) eventfd_write(wake_.get(), 1);
+}
+
+void Lane::Attend(const ConnectionPtr& connection) {
+  if (connection->is_finished()) {
+    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, connection->fd(), nullptr);
+    shutdown(connection->fd(), SHUT_WR);
+    connections_.erase(connection.get());
+    return;
+  }
+  if (connections_.try_emplace(connection.get(), connection).second) {
+    epoll_event event{.events = EPOLLIN | EPOLLOUT | EPOLLET, .data = {.ptr = connection.get()}};
+    if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, connection->fd(), &event) != 0) connection->Break();
+  }
+  connection->Attend();
+}
+
+void Lane::Run() {
+  pthread_setname_np(pthread_self(), "lane");
+  std::array<epoll_event, 64> events{};
+  std::vector<ConnectionPtr> turn;
+  for (std::unique_lock lock(mutex_); !stopping_ || !connections_.empty(); lock.lock()) {
+    asleep_ = ready_.empty() && !stopping_;
+    const int timeout = asleep_ ? -1 : 0;
+    lock.unlock();
+    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
+    lock.lock();
+    asleep_ = false;
+    turn.swap(ready_);
+    const bool stopping = stopping_;
+    lock.unlock();
+
+    for (int i = 0; i < count; ++i) {
+      auto* const connection = static_cast<Connection*>(events[i].data.ptr);
+      if (connection == nullptr) continue;
+      connection->NoteReadable();
+      turn.push_back(connections_.at(connection));
+    }
+    for (const ConnectionPtr& connection : turn) Attend(connection);
+    turn.clear();
+    if (!stopping) continue;
+    for (const auto& [key, connection] : connections_) connection->Break();
+  }
+}
+
+}  // namespace millrace::metad

@@ -1,0 +1,61 @@
+// What a target has noticed in its work, and is to tell metad in its next heartbeat.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "common/ids.h"
+
+namespace millrace::stored {
+
+// Thread-safe.
+class Observations {
+ public:
+  struct BadCopy {
+    BlobId blob;
+    uint32_t chunk = 0;
+    TargetId target;
+
+    auto operator<=>(const BadCopy&) const = default;
+  };
+
+  struct Batch {
+    std::set<BadCopy> bad_copies;
+    uint32_t drive_errors = 0;
+    bool served_clients = false;
+  };
+
+  // Beyond so many, bad copies are left for the next scrub to find again.
+  static constexpr size_t kMaxBadCopies = 4096;
+
+  void NoteBadCopy(const BadCopy& copy) {
+    const std::scoped_lock lock(mutex_);
+    if (bad_copies_.size() < kMaxBadCopies) bad_copies_.insert(copy);
+  }
+  void NoteDriveError() { ++drive_errors_; }
+  void NoteClient() {
+    if (!served_clients_.load(std::memory_order_relaxed)) served_clients_ = true;
+  }
+
+  Batch Take() {
+    const std::scoped_lock lock(mutex_);
+    return {std::exchange(bad_copies_, {}), drive_errors_.exchange(0),
+            served_clients_.exchange(false)};
+  }
+  // For a batch that metad did not get.
+  void PutBack(const Batch& batch) {
+    for (const BadCopy& copy : batch.bad_copies) NoteBadCopy(copy);
+    drive_errors_ += batch.drive_errors;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<BadCopy> bad_copies_;  // Guarded by mutex_.
+  std::atomic<uint32_t> drive_errors_ = 0;
+  std::atomic<bool> served_clients_ = false;
+};
+
+}  // namespace millrace::stored
