@@ -61,7 +61,7 @@ Json::Object FsckJson(const admin::FsckReport& report, bool ok) {
 void PrintRepairs(const admin::FsckReport& report) {
   if (report.relocated_blobs > 0) {
     std::cout << "Found " << Count(report.relocated_blobs, "blob")
-              << " that had moved since the backup.\n";
+              << " on other targets than metad had recorded.\n";
   }
   if (report.accepted_restore) {
     std::cout
@@ -111,10 +111,11 @@ std::vector<std::string> FsckComplaints(const FsckFlags& flags, const admin::Fsc
                                  WithCommas(found.lost_blobs.size()), " lost"));
     if (!report.stuck_because.empty())
       lines.push_back("the repair is stuck: " + report.stuck_because);
-    if (!flags.repair) {
+    // --repair leaves the chunks of silent targets alone.
+    if (!flags.repair && (found.bad_chunks > 0 || found.silent_targets.empty())) {
       lines.push_back(absl::StrCat("to mend what can be, run `millrace fsck ",
                                    flags.data ? "--data " : "", "--repair`"));
-    } else if (!found.lost_blobs.empty() && !found.audit.restored()) {
+    } else if (flags.repair && !found.lost_blobs.empty() && !found.audit.restored()) {
       lines.emplace_back(
           "lost files come back if a drive that held them does: otherwise delete or rewrite them");
     }

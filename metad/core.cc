@@ -141,7 +141,7 @@ void Core::Heartbeat(const proto::Heartbeat& request, proto::HeartbeatReply& rep
   if (const absl::Status taken = healer_.Exchange(*target, request, reply); !taken.ok())
     return done(taken);
   if (targets_.MayDeleteOn(*target)) {
-    absl::StatusOr<DeleteOrders> orders = blobs_.orders().Exchange(*target, request.done());
+    absl::StatusOr<DeleteOrders> orders = blobs_.ExchangeOrders(*target, request.done());
     if (!orders.ok()) return done(orders.status());
     *reply.mutable_orders() = *std::move(orders);
   }

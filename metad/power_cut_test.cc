@@ -3,8 +3,12 @@
 // The workload passes each place where metad waits for a flush, as a `Wait`. A second run leaves
 // out the flushes of one Wait at a time, which shows that the checks depend on every one.
 #include "absl/strings/str_cat.h"
+#include "common/local_file.h"
 #include "common/power_cut/disk_env.h"
 #include "common/power_cut/timeline.h"
+#include "metad/admin/backup.h"
+#include "metad/targets/redundancy.h"
+#include "metad/testing/invariants.h"
 #include "metad/testing/promises.h"
 
 namespace millrace::metad {
@@ -79,8 +83,9 @@ class PowerCutTest : public testing::Test {
 
   // Returns the fields of a commit that puts it at the start of the file.
   std::string WriteBlob(uint64_t file) {
-    blob_ = client_->Do("allocate { layout { copies: 2 stripe_width: 1 chunk_size: 65536 } count: 1 }")
-                .allocated(0);
+    blob_ =
+        client_->Do("allocate { layout { copies: 2 stripe_width: 1 chunk_size: 65536 } count: 1 }")
+            .allocated(0);
     Promise(&Promises::blob, blob_.id());
     PutChunks(blob_);
     return absl::Substitute("inode: $0 blobs { id: $1 size: $2 } extents { length: $2 blob: $1 }",
@@ -94,6 +99,7 @@ class PowerCutTest : public testing::Test {
     Promise(&Promises::journal_position, journal_position);
     timeline_->Promise([&](Promises& made) {
       for (const proto::DeleteOrder& order : orders) {
+        if (order.first_chunk() > 0 || Covers(order.keep(), 0)) continue;
         made.chunks.erase({.target = TargetId(target), .blob = BlobId(order.blob())});
       }
     });
@@ -154,7 +160,8 @@ class PowerCutTest : public testing::Test {
   void WriteFiles() {
     std::string commit;
     Wait("allocate", "a blob id is reused", [&] { commit = WriteBlob(file_); });
-    Wait("commit with sync", kLostChange, [&] { ChangeDurably("commit { $0 sync: true }", commit); });
+    Wait("commit with sync", kLostChange,
+         [&] { ChangeDurably("commit { $0 sync: true }", commit); });
     Wait("sync", kLostChange, [&] {
       Change("commit { inode: $0 append: true extents { length: 3 data: 'abc' } }", file_);
       ChangeDurably("sync {}");
@@ -212,11 +219,75 @@ class PowerCutTest : public testing::Test {
     Reclaim();
   }
 
+  void Administer(std::string_view request) {
+    const proto::AdminReply reply = metad_->core().Administer(
+        Parse<proto::AdminRequest>("cluster: '$0' $1", TestMetad::kCluster, request));
+    CHECK(!reply.has_error()) << reply.error().message();
+  }
+
+  // Lets the healer work until it has recorded a move.
+  void Plan() {
+    for (int step = 0; CountKeys(metad_->view(), Table::kMoves) == 0; ++step) {
+      CHECK_LT(step, 100) << "no move was planned";
+      CHECK_OK(metad_->core().healer().Step());
+    }
+  }
+
+  // The cluster's only blob leaves a target that is drained.
+  void MoveABlob() {
+    Change("remove { directory: 1 name: 'model' }");
+    Reclaim();
+    ChangeDurably("commit { $0 sync: true }", WriteBlob(file_));
+    CHECK_EQ(CountKeys(metad_->view(), Table::kBlobs), 1);
+    const uint32_t source = blob_.targets(0);
+    const uint32_t worker = 1 + 2 + 3 - source - blob_.targets(1);
+    Wait("administer", "a drain is forgotten", [&] {
+      Administer(absl::Substitute("change_target { target: $0 action: DRAIN }", source));
+      timeline_->Promise([&](Promises& made) { made.draining = source; });
+    });
+
+    proto::BlobRecord moved;
+    Wait("move order", "a generation is reused", [&] {
+      Plan();
+      const proto::HeartbeatReply reply = Beat(TestMetad::HeartbeatOf(worker));
+      CHECK_EQ(reply.moves_size(), 1);
+      moved = reply.moves(0).to();
+      timeline_->Promise([&](Promises& made) { made.moves[moved.id()] = moved.generation(); });
+      PutChunks(moved);
+    });
+    Wait("delete orders after a swap", kLostChunks, [&] {
+      proto::Heartbeat report = TestMetad::HeartbeatOf(worker);
+      *report.add_moved() =
+          Parse<proto::MoveResult>("blob: $0 generation: $1", moved.id(), moved.generation());
+      Beat(report);
+      Beat(TestMetad::HeartbeatOf(source));
+    });
+    FinishOrders();
+  }
+
+  // A target has seen a later metad, and its heartbeat overtakes the flush of `fsck --repair`.
+  void Trust() {
+    proto::Heartbeat ahead = TestMetad::HeartbeatOf(1);
+    ahead.set_journal_position(1'000'000);
+    Beat(ahead);
+    ChangeDurably("sync {}");
+    Wait("trust", "trust is forgotten", [&] {
+      CHECK_OK(metad_->core().tables().targets.Edit([](Target& target) {
+        target.record.clear_ahead();
+        target.record.set_to_trust(true);
+        return true;
+      }));
+      CHECK(Beat(ahead).trust());
+      timeline_->Promise([](Promises& made) { made.trusting = 1; });
+    });
+  }
+
   void Idle() {
     Wait("background", kLostChange, [&] {
       Create("mode: 0100644 name: 'idle'");
       Store& store = metad_->core().tables().store;
-      EXPECT_TRUE(Eventually([&] { return store.syncer().durable_position() == store.position(); }));
+      EXPECT_TRUE(
+          Eventually([&] { return store.syncer().durable_position() == store.position(); }));
       Promise(&Promises::oldest_tree, trees_.size() - 1);
     });
   }
@@ -239,6 +310,8 @@ class PowerCutTest : public testing::Test {
     WriteFiles();
     DeleteChunks();
     PublishTrees();
+    MoveABlob();
+    Trust();
     Idle();
     Stop();
   }
@@ -298,6 +371,29 @@ TEST_F(PowerCutTest, NoticesIfAnyOneWaitIsLeftOut) {
   Work();
   for (const auto& [wait, breach, moment] : omissions_) {
     EXPECT_THAT(Judge(moment, kWorstCut), testing::HasSubstr(breach)) << wait;
+  }
+}
+
+// The directory is marked as formatted once a restore returns.
+TEST_F(PowerCutTest, ARestoreIsDurableByItsFlushAlone) {
+  const ScratchDirectory scratch;
+  std::string bytes;
+  ASSERT_OK(WriteBackup(TestMetad().view(), {}, [&](const std::string& piece) {
+    bytes += piece;
+    return absl::OkStatus();
+  }));
+  ASSERT_OK(ReplaceFile(scratch.path() / "backup", bytes));
+  ASSERT_OK_AND_ASSIGN(const BackupFile backup, BackupFile::Open(scratch.path() / "backup"));
+
+  trees_ = {"0 snapshots;"};
+  for (const bool flushes : {true, false}) {
+    disk_.Restore({});
+    std::unique_ptr<Database> database = OpenDatabase(/*create=*/true).value();
+    if (!flushes) disk_.Ignore(SimulatedDisk::Flush::kLog);
+    ASSERT_OK(backup.Restore(database->log(), /*now=*/0));
+    const Moment restored = {.image = disk_.Capture(), .promises = {.formatted = true}};
+    database.reset();
+    EXPECT_EQ(Judge(restored, kWorstCut), flushes ? "" : "the store is empty");
   }
 }
 

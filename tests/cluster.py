@@ -74,6 +74,13 @@ class Cluster:
     def used_bytes(self):
         return sum(target["used_bytes"] for target in self.status()["targets"])
 
+    def await_no_leak(self, stored_bytes):
+        """Waits until the targets hold exactly so much, all of which is sound."""
+        self.await_rest()
+        # A write that lands after its delete order is left to the sweep.
+        machine.eventually(lambda: self.used_bytes() == stored_bytes, seconds=90)
+        self.run("fsck", "--data")
+
     def port(self, name):
         return tomllib.loads((self.path / "up.toml").read_text())[f"port-{name}"]
 

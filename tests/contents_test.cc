@@ -4,6 +4,7 @@
 #include <random>
 #include <thread>
 
+#include "client/admin/administrator.h"
 #include "tests/tapped_client.h"
 
 namespace millrace {
@@ -206,6 +207,61 @@ TEST_F(ContentsTest, AReaderWhoseBlobIsReleasedUnderItFetchesTheExtentsAgain) {
   EXPECT_TRUE(Eventually([&] { return cluster_.UsedBytes() < kMiB; }));
   reader.Release();
   EXPECT_TRUE(Holds(read.get(), newer));
+}
+
+class MovedBlobTest : public ClusterTest {
+ protected:
+  MovedBlobTest() : ClusterTest({.targets = 2, .copies = 1}) {}
+
+  proto::BlobRecord FirstBlob() {
+    proto::AdminRequest request;
+    request.mutable_list_blobs();
+    return administrator_.Ask(request).value().blobs(0);
+  }
+
+  // Returns once the blob's one chunk has left its target.
+  void Move(const proto::BlobRecord& blob) {
+    const uint32_t source = blob.targets(0);
+    const auto is_empty = [&](const proto::ClusterStatus::Target& target) {
+      return target.info().id() == source && target.used_bytes() == 0;
+    };
+    const auto source_is_empty = [&] {
+      return std::ranges::any_of(administrator_.Status().value().targets(), is_empty);
+    };
+    ASSERT_TRUE(Eventually([&] { return !source_is_empty(); }));
+    ASSERT_OK(administrator_.ChangeTarget(source, proto::ChangeTarget::DRAIN));
+    ASSERT_TRUE(Eventually(source_is_empty));
+  }
+
+  admin::Administrator administrator_{cluster_.config()};
+};
+
+TEST_F(MovedBlobTest, ReadersOfAFileAndOfItsSnapshotFetchTheRecordAgain) {
+  const std::string bytes = Noise(1, 100'000);
+  ASSERT_OK(client_.MakeDirectory("/d"));
+  ASSERT_OK(WriteFile(client_, "/d/f", bytes));
+  const proto::BlobRecord blob = FirstBlob();
+  ASSERT_OK(client_.CreateSnapshot("/d", "s"));
+
+  TappedClient live(cluster_);
+  TappedClient frozen(cluster_);
+  ASSERT_OK_AND_ASSIGN(const HandlePtr file, live.Open("/d/f", O_RDONLY));
+  ASSERT_OK_AND_ASSIGN(const HandlePtr copy, frozen.Open("/d/.snapshots/s/f", O_RDONLY));
+  const auto start_read = [&](TappedClient& reader, client::Handle& handle) {
+    reader.Hold(ChunkRequest::kRead);
+    auto read = std::async(std::launch::async, [&] { return reader.Read(handle, 0, kMiB); });
+    EXPECT_TRUE(Eventually([&] { return reader.held() != 0; }));
+    return read;
+  };
+  auto live_read = start_read(live, *file);
+  auto frozen_read = start_read(frozen, *copy);
+
+  Move(blob);
+  live.Release();
+  frozen.Release();
+  EXPECT_TRUE(Holds(live_read.get(), bytes));
+  EXPECT_TRUE(Holds(frozen_read.get(), bytes));
+  EXPECT_GT(frozen.calls(proto::Request::kGetBlobs), 0);
 }
 
 TEST_F(ContentsTest, ReadAheadStaysWithinItsBoundAndFetchesNothingTwice) {

@@ -1,5 +1,6 @@
 """Drives that die, rot and come back, with nobody there to help."""
 
+import re
 import shutil
 
 import machine
@@ -142,3 +143,88 @@ def test_a_silent_target_is_waited_for_and_a_dead_one_is_not(cluster):
     assert len(cluster.json("target", "list")["targets"]) == 2
     cluster.stop("stored-0")
     assert_all_hold(cluster.mount() / "data", files)
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+@pytest.mark.parametrize(
+    ("victim", "fate"),
+    [
+        ("metad", "kill"),
+        ("worker", "kill"),
+        slow("source", "kill"),
+        slow("destination", "kill"),
+        slow("worker", "destroy"),
+        slow("destination", "destroy"),
+    ],
+)
+def test_a_daemon_dies_when_a_move_is_half_written(make_cluster, victim, fate):
+    cluster = make_cluster("--targets", 1)
+    data = noise(1, 16 * MIB)
+    (cluster.mount() / "file").write_bytes(data)
+    cluster.up("--targets", 4)
+    cluster.await_rest()
+
+    # The first of the three empty targets does the work, and the last one holds it up.
+    worker, destination, brake = sorted(cluster.members()[1:], key=lambda target: target["id"])
+    names = {"source": "stored-0", "metad": "metad-0"}
+    names |= {"worker": worker["name"], "destination": destination["name"]}
+    cluster.freeze(brake["name"])
+    flags = ("--cluster", cluster.path, "--erasure", "2+1", "--apply")
+    command = machine.start("millrace", "layout", "set", "millrace:///file", *flags)
+    machine.eventually(lambda: cluster.target(destination["name"])["used_bytes"] > 0)
+    assert cluster.status()["work"]["convert_blobs"] == 1
+    getattr(cluster, fate)(names[victim])
+    cluster.thaw(brake["name"])
+    cluster.up()
+
+    output = command.communicate()[0]
+    assert command.returncode == 0, output
+    cluster.await_no_leak(len(data) * 3 // 2)
+    cluster.stop("stored-1")
+    assert_holds(cluster.mount() / "file", data)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("victim", ["stored-0", "stored-2", "metad-0"])
+def test_a_daemon_dies_again_and_again_during_a_drain(make_cluster, victim):
+    cluster = make_cluster("--targets", 4)
+    files = write_files(cluster.mount() / "data", [4 * MIB] * 40)
+    cluster.await_rest()
+    command = machine.start("millrace", "--cluster", cluster.path, "target", "drain", "stored-0")
+
+    def has_moved_on():
+        work = cluster.status()["work"]
+        return command.poll() is not None or (work["bytes_done"] > 0 and work["drain_blobs"] > 0)
+
+    for _ in range(3):
+        machine.eventually(has_moved_on)
+        cluster.kill(victim)
+        cluster.up()
+    output = command.communicate()[0]
+    assert command.returncode == 0, output
+    cluster.await_no_leak(2 * sum(map(len, files.values())))
+    assert cluster.target("stored-0")["used_bytes"] == 0
+    cluster.stop("stored-0", "stored-1")
+    assert_all_hold(cluster.mount() / "data", files)
+
+
+def test_status_shows_a_repair_under_way(make_cluster):
+    cluster = make_cluster("--targets", 5)
+    mount = cluster.mount()
+    cluster.run("layout", "set", "millrace:///", "--stripe-width", 1)
+    write_files(mount / "data", [MIB] * 40)
+    cluster.await_rest()
+
+    cluster.stop("stored-0")
+    cluster.freeze("stored-1")
+    cluster.run("target", "remove", "stored-0", "--dead")
+    progress = r"blobs? to repair; \d.* of \d.* moved, about \S.* left"
+    machine.eventually(lambda: re.search(progress, cluster.run("status").stdout))
+    status = cluster.status()
+    assert (status["health"], status["blobs"]["degraded"] > 0) == ("degraded", True)
+    assert status["work"]["bytes_left"] > 0
+    cluster.thaw("stored-1")
+    cluster.await_no_leak(2 * 40 * MIB)

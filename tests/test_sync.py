@@ -77,6 +77,20 @@ def test_a_snapshot_as_the_source(cluster, source, scratch):
     assert "snapshot" in millrace("sync", source, data / ".snapshots/v1", expect=1).stderr
 
 
+def test_where_links_lead_decides_whether_the_source_is_a_snapshot(cluster):
+    data = write(cluster.mount() / "data", {"inner/file": b"1"})
+    (data / "live").symlink_to("/data/inner")
+    millrace("snapshot", "create", data, "v1")
+    (data.parent / "latest").symlink_to("data/.snapshots/v1")
+
+    into = ("millrace:///data", "--delete")
+    refused = cluster.run("sync", "millrace:///data/.snapshots/v1/live", *into, expect=1)
+    assert "inside" in refused.stderr and (data / "inner/file").exists()
+    (data / "extra").write_bytes(b"later")
+    cluster.run("sync", "millrace:///latest", *into)
+    assert not (data / "extra").exists()
+
+
 def test_only_what_changed_is_copied(source, copy):
     write(source, dict.fromkeys(("same", "grown", "touched", "mode", "xattr"), b"old"))
     os.setxattr(source / "xattr", "user.old", b"1")

@@ -31,10 +31,10 @@ ChunkProbe::ChunkProbe(std::string cluster) : targets_(BackgroundOptions(std::mo
 void ChunkProbe::Update(const proto::ClusterStatus& status) {
   std::map<uint32_t, Peer> peers;
   for (const auto& target : status.targets()) {
-    if (target.stage() == proto::STAGE_REMOVED) continue;
     targets_.Update(target.info());
     Peer& peer = peers[target.info().id()];
     peer.up = target.info().up();
+    peer.removed = target.stage() == proto::STAGE_REMOVED;
     peer.failed = peer.up && peers_[target.info().id()].failed;
   }
   peers_ = std::move(peers);
@@ -48,7 +48,7 @@ absl::Status ChunkProbe::Check(std::span<CopyCheck> copies) {
   std::map<uint32_t, Batch> batches;
   for (CopyCheck& copy : copies) {
     copy.verdict = CopyCheck::Verdict::kUnreachable;
-    if (!peers_.contains(copy.target)) continue;
+    if (!peers_.contains(copy.target) || peers_.at(copy.target).removed) continue;
     Batch& batch = batches[copy.target];
     const size_t bytes = RoundUp(copy.length, kFrameSize);
     if (batch.copies.size() == kMaxRequestRanges || batch.bytes + bytes > kMaxRequestBytes) {
@@ -115,7 +115,7 @@ absl::Status ChunkProbe::PingAll() {
 std::vector<std::string> ChunkProbe::Silent() const {
   std::vector<std::string> labels;
   for (const auto& [target, peer] : peers_) {
-    if (!peer.can_answer()) labels.push_back(targets_.Label(TargetId(target)));
+    if (!peer.removed && !peer.can_answer()) labels.push_back(targets_.Label(TargetId(target)));
   }
   return labels;
 }

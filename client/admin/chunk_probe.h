@@ -51,6 +51,7 @@ class ChunkProbe {
 
   // The targets that have not been removed, and do not answer.
   std::vector<std::string> Silent() const;
+  size_t count() const { return peers_.size(); }
 
  private:
   struct Question {
@@ -62,6 +63,7 @@ class ChunkProbe {
     bool can_answer() const { return up && !failed; }
 
     bool up = false;
+    bool removed = false;  // It is searched, but its copies do not count.
     bool failed = false;
     size_t in_flight = 0;
     std::deque<Question> waiting;
@@ -78,7 +80,7 @@ class ChunkProbe {
   size_t SendWaiting();  // Gives how many are in flight.
   absl::Status AnswerAll();
 
-  std::map<uint32_t, Peer> peers_;  // None has been removed.
+  std::map<uint32_t, Peer> peers_;
 
   std::mutex mutex_;
   std::condition_variable answered_;

@@ -86,6 +86,7 @@ class Inspection {
       RETURN_IF_ERROR(InBatches(page, kBlobsPerBatch, [&](auto blobs) { return Inspect(blobs); }));
     }
     findings_.silent_targets = probe_.Silent();
+    targets_at_end_ = probe_.count();
     return absl::OkStatus();
   }
 
@@ -95,7 +96,7 @@ class Inspection {
     request.mutable_list_blobs()->mutable_only()->Add(ids.begin(), ids.end());
     ASSIGN_OR_RETURN(const std::vector<proto::BlobRecord> blobs, ListBlobs(request));
     ASSIGN_OR_RETURN(const std::vector<Holdings> holdings, probe_.List(blobs));
-    findings_.silent_targets = probe_.Silent();
+    if (!probe_.Silent().empty()) findings_.silent_targets = probe_.Silent();
     proto::Mend mend;
     for (size_t i = 0; i < blobs.size(); ++i) {
       if (auto found = Relocate(blobs[i], holdings[i])) *mend.add_found() = *std::move(found);
@@ -104,6 +105,11 @@ class Inspection {
   }
 
   const Findings& findings() const { return findings_; }
+
+  // Whether every search has reached every target.
+  bool searched_all() const {
+    return findings_.silent_targets.empty() && probe_.count() == targets_at_end_;
+  }
 
   // A silent target's copies are not among them: metad decides when to give up on those.
   const std::vector<CopyCheck>& copies_to_mend() const { return copies_to_mend_; }
@@ -192,6 +198,7 @@ class Inspection {
   Findings findings_;
   std::vector<CopyCheck> copies_to_mend_;
   uint64_t blobs_checked_ = 0;
+  size_t targets_at_end_ = 0;  // Of the pass.
 };
 
 // A whole run: a pass, and if asked for, repairs and further passes.
@@ -204,7 +211,10 @@ class FsckRun {
     if (options_.repair && findings().audit.restored()) RETURN_IF_ERROR(CatchUp());
     // Until a restore is accepted, what seems bad may only be out of date.
     const bool may_repair = !findings().audit.restored() || report_.accepted_restore;
-    if (options_.repair && may_repair) RETURN_IF_ERROR(Repair());
+    if (options_.repair && may_repair) {
+      RETURN_IF_ERROR(Repair());
+      if (!report_.accepted_restore) RETURN_IF_ERROR(Salvage());
+    }
     report_.findings = findings();
     if (report_.accepted_restore) report_.findings.audit.set_restored(false);
     RETURN_IF_ERROR(NameFiles(findings().lost_blobs, /*lost=*/true));
@@ -229,18 +239,30 @@ class FsckRun {
     return absl::OkStatus();
   }
 
-  // Tells a restored metad where its blobs have gone since the backup.
-  absl::Status CatchUp() {
-    const auto relocate = [&](std::span<const uint64_t> ids) -> absl::Status {
+  // Looks for the blobs on all targets, and tells metad of those that lie elsewhere.
+  absl::Status Seek(const std::vector<uint64_t>& blobs) {
+    return InBatches(blobs, kBlobsPerBatch, [&](std::span<const uint64_t> ids) -> absl::Status {
       ASSIGN_OR_RETURN(proto::Mend mend, inspection_->Search(ids));
       report_.relocated_blobs += mend.found_size();
       return mend.found().empty() ? absl::OkStatus() : Send(std::move(mend));
-    };
-    RETURN_IF_ERROR(InBatches(findings().lost_blobs, kBlobsPerBatch, relocate));
-    RETURN_IF_ERROR(InBatches(findings().degraded_blobs, kBlobsPerBatch, relocate));
+    });
+  }
+
+  // A drive that has come back may have an older placement of what is lost.
+  absl::Status Salvage() {
+    RETURN_IF_ERROR(Seek(findings().lost_blobs));
+    if (report_.relocated_blobs == 0) return absl::OkStatus();
+    RETURN_IF_ERROR(InspectAnew());
+    return Repair();
+  }
+
+  // Tells a restored metad where its blobs have gone since the backup.
+  absl::Status CatchUp() {
+    RETURN_IF_ERROR(Seek(findings().lost_blobs));
+    RETURN_IF_ERROR(Seek(findings().degraded_blobs));
     // A target that has not been searched may hold the only copy of a blob that has moved, and
     // would be told to delete it.
-    const bool searched_all = findings().silent_targets.empty();
+    const bool searched_all = inspection_->searched_all();
     if (report_.relocated_blobs > 0) RETURN_IF_ERROR(InspectAnew());
     if (!searched_all || !findings().silent_targets.empty()) return absl::OkStatus();
     proto::Mend mend;

@@ -49,11 +49,18 @@ absl::Status ListBlobs(const View& view, const proto::ListBlobs& request,
                    });
 }
 
-absl::Status Mend(const Administration& admin, const proto::Mend& request) {
-  if (!request.found().empty() && !admin.targets.IsBehind())
-    return Error(EINVAL, "only a restored metad takes records from fsck");
-  for (const proto::BlobRecord& found : request.found())
-    RETURN_IF_ERROR(admin.blobs.Relocate(found));
+absl::Status Mend(const Administration& admin, const proto::Mend& request,
+                  proto::AdminReply& reply) {
+  size_t declined = 0;
+  for (const proto::BlobRecord& found : request.found()) {
+    ASSIGN_OR_RETURN(const bool taken, admin.blobs.Relocate(found));
+    if (!taken) ++declined;
+  }
+  if (declined > 0) {
+    reply.add_warnings(
+        "some lost data lies on other targets too. To use it, remove the silent targets with "
+        "--dead, and run `millrace fsck --repair` again");
+  }
   for (const proto::ChunkCopy& copy : request.bad_copies()) {
     Transaction transaction(admin.store);
     RETURN_IF_ERROR(
@@ -89,7 +96,7 @@ absl::Status Dispatch(const Administration& admin, const proto::AdminRequest& re
   if (request.has_find_users()) return Perform(admin, request.find_users(), reply);
   if (request.has_check_metadata()) return CheckMetadata(admin, *reply.mutable_audit());
   if (request.has_list_blobs()) return ListBlobs(admin.store.latest(), request.list_blobs(), reply);
-  if (request.has_mend()) return Mend(admin, request.mend());
+  if (request.has_mend()) return Mend(admin, request.mend(), reply);
   if (request.has_note_backup()) return NoteBackup(admin);
   return Error(ENOSYS, "the request holds no call that this metad knows");
 }

@@ -31,7 +31,6 @@ struct PieceHeader {
 constexpr uint64_t kIdsPerSecond = 1 << 18;
 constexpr uint64_t kSlackSeconds = 3600;
 constexpr uint64_t kMostStarts = 1 << 16;
-constexpr uint32_t kMostNewTargets = 1000;
 
 bool OutlivesRestore(std::string_view key) {
   constexpr std::array kDropped = {Table::kAllocations, Table::kClients, Table::kLocks,
@@ -63,7 +62,8 @@ class Counters {
     header_.clear_boot();
     header_.set_restored(true);
     const uint32_t last_target = targets_.empty() ? 0 : targets_.rbegin()->first;
-    header_.set_least_target(std::max(header_.least_target(), last_target) + kMostNewTargets);
+    header_.set_least_target(std::max(header_.least_target(), last_target) +
+                             std::min<uint64_t>(seconds, UINT32_MAX / 4));  // One a second.
     proto::Counter time;
     time.set_value(backup_time);
     Batch batch = {{Key(Table::kSingles, Single::kHeader), header_.SerializeAsString()},

@@ -26,12 +26,19 @@ constexpr absl::Duration kLongestPause = absl::Hours(24 * 30);
 // What the blobs would suffer without some targets.
 struct Dependence {
   uint64_t blobs = 0;       // That name one of them.
-  uint64_t unreadable = 0;  // Of those, without them and without the targets that are down.
+  uint64_t unreadable = 0;  // Of those, without them and without the absent targets.
   uint32_t widest = 0;      // The most distinct targets that one of those needs.
 };
 
+std::string DescribeUnreadable(const Dependence& dependence) {
+  return absl::StrCat(dependence.unreadable, dependence.unreadable == 1 ? " blob" : " blobs",
+                      " cannot be read");
+}
+
 absl::StatusOr<Dependence> DependenceOn(const Administration& admin, const TargetSet& targets) {
-  TargetSet absent = admin.targets.FindAbsences().down;
+  Absences absences = admin.targets.FindAbsences();
+  TargetSet& absent = absences.down;
+  absent.merge(absences.removed);  // One that still runs may be stopped at any time.
   absent.insert(targets.begin(), targets.end());
   std::map<BlobId, Census::BadBlob> bad;
   {
@@ -83,8 +90,8 @@ absl::Status CheckMayDrain(const Administration& admin, const Target& target,
                    ". Add a target first");
   }
   if (!target.up && dependence.unreadable > 0) {
-    return refusal("it is down, and ", dependence.unreadable,
-                   " blobs cannot be read without it. Start it first");
+    return refusal("it is down, and ", DescribeUnreadable(dependence),
+                   " without it. Start it first");
   }
   return absl::OkStatus();
 }
@@ -120,7 +127,7 @@ absl::StatusOr<proto::TargetStage> Judge(const Administration& admin, const Targ
   }
   if (dependence.unreadable == 0) return proto::STAGE_REMOVED;
   const std::string loss =
-      absl::StrCat(dependence.unreadable, " blobs cannot be read without ", target.Label());
+      absl::StrCat(DescribeUnreadable(dependence), " without ", target.Label());
   if (action == Change::REMOVE_DEAD && target.up) {
     return Error(EBUSY, absl::StrCat(loss, ", and it is up: run `millrace target drain ",
                                      target.id().value(), "` instead"));
@@ -180,9 +187,9 @@ absl::Status Perform(const Administration& admin, const proto::PauseHost& reques
                              ": see `millrace target list`");
   if (request.seconds() > 0) {
     ASSIGN_OR_RETURN(const Dependence dependence, DependenceOn(admin, paused));
-    const std::string loss = absl::StrCat(
-        dependence.unreadable, " blobs cannot be read while ", Quote(request.host()), " is away",
-        paused == here ? "" : ", along with the hosts that are paused already");
+    const std::string loss =
+        absl::StrCat(DescribeUnreadable(dependence), " while ", Quote(request.host()), " is away",
+                     paused == here ? "" : ", along with the hosts that are paused already");
     if (dependence.unreadable > 0 && has_other_hosts && !request.force()) {
       return Error(EBUSY, loss + ". Wait until `millrace status` is ok, or pass --force");
     }

@@ -102,6 +102,24 @@ TEST_F(HealerTest, ABadCopyIsRewrittenAndOneThatCannotBeGoesElsewhere) {
   EXPECT_FALSE(Names(RecordOf(blob), target));
 }
 
+TEST_F(HealerTest, BlobsThatCannotBeMendedLeaveRoomForOneThatCan) {
+  constexpr uint32_t kChunks = 1024;
+  for (int i = 0; i < 16; ++i) {
+    const proto::BlobRecord lost =
+        RecordOf(Write(kChunks * kChunk, "copies: 1 stripe_width: 1 chunk_size: 65536"));
+    std::string copies;
+    for (uint32_t chunk = 0; chunk < kChunks; ++chunk) {
+      absl::SubstituteAndAppend(&copies, "bad_copies { blob: $0 chunk: $1 target: $2 }", lost.id(),
+                                chunk, lost.targets(0));
+    }
+    ASSERT_FALSE(Administer("mend {" + copies + "}").has_error());
+  }
+  ASSERT_EQ(metad_.Status().bad_copies(), 16 * kChunks);
+  const proto::BlobRecord rotten = RecordOf(Write(kChunk));
+  client_.Do("report_bad_chunk { blob: $0 target: $1 }", rotten.id(), rotten.targets(0));
+  EXPECT_EQ(metad_.Status().degraded_blobs(), 1);
+}
+
 TEST_F(HealerTest, ADriveThatKeepsFailingIsALastResort) {
   for (const absl::Duration wait : {absl::Minutes(61), absl::Minutes(1), absl::ZeroDuration()}) {
     EXPECT_FALSE(metad_.Status().targets(0).failing());

@@ -135,6 +135,54 @@ TEST_F(MovesTest, ACommitOntoRemovedTargetsIsRepairedOrRefused) {
   ExpectWhole();
 }
 
+TEST_F(MovesTest, ADriveThatComesBackKeepsTheLastCopyOfWhatHasMovedOnAndBeenLost) {
+  const uint64_t blob = Write(kChunk);
+  const proto::BlobRecord old = RecordOf(blob);
+  const uint32_t absent = old.targets(0);
+  drives_[absent].up = false;
+  Pass(absl::Minutes(11));
+  Settle();
+  const proto::BlobRecord repaired = RecordOf(blob);
+  const std::string mend = absl::Substitute(
+      "mend { found { id: $0 size: 65536 chunk_size: 65536 copies: 2 targets: [$1, $2] } }", blob,
+      absent, old.targets(1));
+  EXPECT_EQ(Administer(mend).warnings_size(), 1) << "it is not lost yet";
+  EXPECT_EQ(RecordOf(blob).generation(), repaired.generation());
+
+  for (const uint32_t target : repaired.targets()) Destroy(target);
+  drives_[absent].up = true;
+  Settle();
+  Sweep(absent);
+  Work(absent);
+  ASSERT_EQ(drives_[absent].chunks.size(), 1);
+  EXPECT_EQ(Administer(mend).warnings_size(), 0);
+  AddTarget();
+  ExpectWhole();
+}
+
+TEST_F(MovesTest, ARemovedTargetThatStillRunsIsNoReasonToRemoveAnother) {
+  const proto::BlobRecord blob = RecordOf(Write(kChunk));
+  EXPECT_EQ(Change(blob.targets(0), "REMOVE_DEAD"), 0);
+  EXPECT_EQ(Change(blob.targets(1), "REMOVE_DEAD"), EBUSY);
+  ExpectWhole();
+}
+
+TEST_F(MovesTest, AMetadThatWentBackTakesWhatIsFoundOfABlobThatItIsStillMoving) {
+  const uint64_t blob = Write(kChunk);
+  const uint32_t source = Evict(blob);
+  const auto [worker, order] = AwaitMove();
+  Copy(worker, order);
+  drives_[source].chunks.clear();
+  drives_[worker].news = Parse<proto::Heartbeat>("journal_position: 1000000");
+  Beat(worker);
+  EXPECT_FALSE(Administer(absl::Substitute("mend { accept_restore: true found { id: $0 size: 65536 "
+                                           "chunk_size: 65536 copies: 2 targets: [$1, $2] } }",
+                                           blob, order.to().targets(0), order.to().targets(1)))
+                   .has_error());
+  for (auto& [id, drive] : drives_) drive.news.set_trusts(true);
+  ExpectWhole();
+}
+
 // Who dies, and after how many of the move's steps.
 class KilledMoveTest : public MovesTest,
                        public testing::WithParamInterface<std::tuple<char, int>> {};

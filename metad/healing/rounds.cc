@@ -29,6 +29,17 @@ constexpr absl::Duration kShortestRest = absl::Milliseconds(250);
 constexpr absl::Duration kLongestRest = absl::Minutes(1);
 constexpr absl::Duration kLongestRestInDrain = absl::Seconds(2);
 
+// What the blob's conversion would write, or 0 if it awaits none that can be done.
+uint64_t BytesToConvert(const View& view, const Planner& planner, const proto::BlobRecord& blob) {
+  proto::Layout layout;
+  if (!view.Find(Key(Table::kConversions, blob.id()), layout).value_or(false) ||
+      !CheckLayout(layout).ok()) {
+    return 0;
+  }
+  const absl::StatusOr<Move> move = planner.Convert(blob, layout);
+  return move.ok() ? move->bytes : 0;
+}
+
 }  // namespace
 
 bool Healer::WantsRebalancing(const Planner& planner, std::span<const Target> targets) {
@@ -105,7 +116,6 @@ absl::Status Healer::PlanConversion(Transaction& transaction, Planner& planner, 
     return blobs_.moves().SetConversion(transaction, id, nullptr);
   }
   if (absl::StatusOr<Move> move = planner.Convert(blob.record(), layout); move.ok()) {
-    round_.left[{.need = Need::kConvert}].bytes += move->bytes;
     Begin(transaction, planner, blob, *std::move(move), round_.working_on);
   } else {
     round_.stuck = {.blobs = round_.stuck.blobs + 1,
@@ -136,6 +146,10 @@ absl::Status Healer::ContinueRound(Planner& planner) {
       PlanFor(transaction, planner, blob);
     } else {
       Survey(planner, blob.record());
+      if (blobs_.moves().conversions() != 0) {
+        round_.left[{.need = Need::kConvert}].bytes +=
+            BytesToConvert(transaction.view(), planner, blob.record());
+      }
     }
     has_more = --budget == 0 || (round_.working_on && planner.IsSaturated());
     return !has_more;
@@ -152,7 +166,7 @@ void Healer::NextUrgency(const Planner& planner) {
   auto& left = round_.left;
   if (!round_.working_on) {
     emptied_ = round_.emptied;
-    if (blobs_.moves().conversions() != 0) left[{.need = Need::kConvert}] = {};
+    if (blobs_.moves().conversions() != 0) left.try_emplace({.need = Need::kConvert});
     // The loads are known only if nothing else is about to change them.
     if (round_.rebalances && left.empty())
       left[{.need = Need::kRebalance}].bytes = planner.Excess(round_.loads);

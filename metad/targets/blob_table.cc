@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -138,7 +139,8 @@ absl::StatusOr<std::optional<proto::StoredBlob>> BlobTable::CommitBlob(Transacti
 }
 
 absl::StatusOr<std::optional<proto::Share>> BlobTable::FindSurplus(
-    Transaction& transaction, uint32_t target, const proto::Sweep::Holding& holding) const {
+    Transaction& transaction, uint32_t target, const proto::Sweep::Holding& holding,
+    const TargetSet& down) const {
   const BlobId id(holding.blob());
   if (moves_.all(transaction).contains(id) || !id || id.value() > totals_.last_id())
     return std::nullopt;
@@ -151,6 +153,7 @@ absl::StatusOr<std::optional<proto::Share>> BlobTable::FindSurplus(
   if (!found) return proto::Share();
   if (holding.generation() > LastGeneration(blob)) return std::nullopt;
   const proto::BlobRecord& record = blob.record();
+  if (!census_.CanRead(transaction, record, down)) return std::nullopt;
   proto::Share share = ShareOf(record, target);
   if (holding.generation() <= record.generation() && Covers(share, holding.last_chunk()) &&
       holding.chunks() <= LoadOn(record, target).chunks) {
@@ -159,12 +162,34 @@ absl::StatusOr<std::optional<proto::Share>> BlobTable::FindSurplus(
   return share;
 }
 
+absl::StatusOr<DeleteOrders> BlobTable::ExchangeOrders(TargetId target, const DeleteOrders& done) {
+  ASSIGN_OR_RETURN(DeleteOrders queued, orders_.Exchange(target, done));
+  if (queued.empty()) return queued;
+  const TargetSet down = targets_.FindAbsences().down;
+  DeleteOrders safe;
+  DeleteOrders doubtful;  // A sweep does their work later, if it is still to be done.
+  for (proto::DeleteOrder& order : queued) {
+    Transaction transaction(store_);
+    proto::StoredBlob blob;
+    const absl::StatusOr<bool> found = FindBlob(transaction.view(), BlobId(order.blob()), blob);
+    const proto::BlobRecord& record = blob.record();
+    const bool has_come_back = record.generation() > order.generation() && !order.has_keep() &&
+                               order.first_chunk() == 0 && Names(record, target.value());
+    const bool is_safe =
+        found.ok() && (!*found || (!has_come_back && census_.CanRead(transaction, record, down)));
+    (is_safe ? safe : doubtful).Add(std::move(order));
+  }
+  if (!doubtful.empty()) RETURN_IF_ERROR(orders_.Exchange(target, doubtful).status());
+  return safe;
+}
+
 absl::StatusOr<DeleteOrders> BlobTable::FindOrphans(const proto::Sweep& sweep) {
+  const TargetSet down = targets_.FindAbsences().down;
   DeleteOrders orphans;
   for (const proto::Sweep::Holding& holding : sweep.holdings()) {
     Transaction transaction(store_);
     ASSIGN_OR_RETURN(const std::optional<proto::Share> keep,
-                     FindSurplus(transaction, sweep.target(), holding));
+                     FindSurplus(transaction, sweep.target(), holding, down));
     if (!keep) continue;
     proto::DeleteOrder& order = *orphans.Add();
     order.set_blob(holding.blob());
@@ -185,27 +210,31 @@ bool BlobTable::IsPromised(Transaction& transaction, TargetId target) const {
          std::ranges::any_of(allocations_, lies_there);
 }
 
-absl::Status BlobTable::Relocate(const proto::BlobRecord& found) {
+absl::StatusOr<bool> BlobTable::Relocate(const proto::BlobRecord& found) {
+  const Absences absences = targets_.FindAbsences();
+  TargetSet gone;
+  std::ranges::set_intersection(absences.down, absences.removed, std::inserter(gone, gone.end()));
   Transaction transaction(store_);
   transaction.LockBlobs();
   const BlobId id(found.id());
   proto::StoredBlob blob;
   ASSIGN_OR_RETURN(const bool exists, FindBlob(transaction.view(), id, blob));
-  if (!exists) return absl::OkStatus();
+  if (!exists) return true;
   if (!IsWellFormed(found) || found.size() != blob.record().size()) {
     return Error(EINVAL,
                  absl::StrCat("what was found of blob ", id.value(), " does not fit its record"));
   }
-  if (moves_.all(transaction).contains(id)) {
-    return Error(EBUSY, absl::StrCat("blob ", id.value(), " is being moved"));
-  }
+  if (!targets_.IsBehind() && census_.CanRead(transaction, blob.record(), gone)) return false;
+  // Calling it off would delete what it has written, which may be just what was found.
+  if (moves_.all(transaction).contains(id)) moves_.End(transaction, id);
   proto::BlobRecord record = found;
   // Above every chunk's, and above that of each record that a client may still have.
   record.set_generation(std::max(found.generation(), LastGeneration(blob)) + 1);
   census_.NoteMoved(transaction, blob.record(), record, {});
   *blob.mutable_record() = std::move(record);
   transaction.Put(Key(Table::kBlobs, id), blob);
-  return transaction.Commit();
+  RETURN_IF_ERROR(transaction.Commit());
+  return true;
 }
 
 absl::StatusOr<BlobCounts> BlobTable::Count(const Absences& absences) {

@@ -76,14 +76,19 @@ class BlobTable {
   absl::StatusOr<bool> ReleaseDeferred();
   bool HasDeferredReleases(Transaction& transaction) const { return deferred_.HasAny(transaction); }
 
-  // Orders for what the target holds and nothing covers. They may not be durable yet.
+  // The target's queued orders, after dropping those that are `done`.
+  absl::StatusOr<DeleteOrders> ExchangeOrders(TargetId target, const DeleteOrders& done);
+
+  // Orders for what the target holds and nothing covers. Neither these nor the queued ones touch a
+  // blob that cannot be read, whose stale chunks may be its last. They may not be durable yet.
   absl::StatusOr<DeleteOrders> FindOrphans(const proto::Sweep& sweep);
 
   absl::StatusOr<BlobCounts> Count(const Absences& absences);
   // Whether a blob may yet be committed or moved onto the target.
   bool IsPromised(Transaction& transaction, TargetId target) const;
-  // After a restore: replaces the record of a blob that has moved since the backup.
-  absl::Status Relocate(const proto::BlobRecord& found);
+  // Replaces the record of a blob whose chunks have been found elsewhere. Outside a restore it
+  // gives false and does nothing, unless the blob is lost for good.
+  absl::StatusOr<bool> Relocate(const proto::BlobRecord& found);
 
   DeleteQueue& orders() { return orders_; }
   Census& census() { return census_; }
@@ -103,8 +108,9 @@ class BlobTable {
   void Release(Transaction& transaction, const proto::StoredBlob& blob);
   void SetTotals(Transaction& transaction, uint64_t last_id, uint64_t blobs);
   // What the target may keep of the blob, if it holds more than that.
-  absl::StatusOr<std::optional<proto::Share>> FindSurplus(
-      Transaction& transaction, uint32_t target, const proto::Sweep::Holding& holding) const;
+  absl::StatusOr<std::optional<proto::Share>> FindSurplus(Transaction& transaction, uint32_t target,
+                                                          const proto::Sweep::Holding& holding,
+                                                          const TargetSet& down) const;
 
   Store& store_;
   TargetTable& targets_;

@@ -11,7 +11,6 @@
 #include "absl/status/statusor.h"
 #include "common/error.h"
 #include "common/stripes.h"
-#include "spdlog/spdlog.h"
 
 namespace millrace::metad {
 namespace {
@@ -40,9 +39,27 @@ absl::Status Census::Load() {
           bad_[id].record = blob.record();
           bad_[id].copies.emplace(KeyNumber(key, 1), KeyNumber(key, 2));
           ++bad_copies_;
+          if (!hopeless_.contains(id)) Classify(id);
         }
         return absl::OkStatus();
       });
+}
+
+void Census::Classify(BlobId id) {
+  const auto bad = bad_.find(id);
+  if (bad == bad_.end() || IsReadable(bad->second.record, {}, bad->second.copies)) {
+    hopeless_.erase(id);
+  } else {
+    hopeless_.insert(id);
+  }
+}
+
+bool Census::CanRead(Transaction& transaction, const proto::BlobRecord& blob,
+                     const TargetSet& absent) const {
+  transaction.LockBlobs();
+  const auto bad = bad_.find(BlobId(blob.id()));
+  return bad == bad_.end() ? IsReadable(blob, absent)
+                           : IsReadable(blob, absent, bad->second.copies);
 }
 
 void Census::Tally(const proto::BlobRecord& blob, const BadCopies& bad, int step,
@@ -83,9 +100,11 @@ void Census::NoteMoved(Transaction& transaction, const proto::BlobRecord& from,
     }
   }
   transaction.OnCommit([this, bad, to, still] {
+    const BlobId id = bad->first;
     bad_copies_ -= bad->second.copies.size() - still.size();
     bad->second = {.record = to, .copies = still};
     if (still.empty()) bad_.erase(bad);
+    Classify(id);
   });
 }
 
@@ -96,16 +115,22 @@ absl::StatusOr<bool> Census::NoteBadCopy(Transaction& transaction, BlobId blob, 
   ASSIGN_OR_RETURN(const bool found, FindBlob(transaction.view(), blob, stored));
   const proto::BlobRecord& record = stored.record();
   const auto known = bad_.find(blob);
-  if (!found || bad_copies_ >= kMaxBadCopies || !Covers(ShareOf(record, target.value()), chunk) ||
+  if (!found || !Covers(ShareOf(record, target.value()), chunk) ||
       Stripes::Of(record).LengthOf(chunk) == 0 ||
       (known != bad_.end() && known->second.copies.contains({chunk, target.value()}))) {
     return false;
+  }
+  if (bad_copies_ >= kMaxBadCopies) {
+    if (hopeless_.empty() || hopeless_.contains(blob)) return false;
+    const BadBlob& forgotten = bad_.at(*hopeless_.begin());
+    NoteMoved(transaction, forgotten.record, forgotten.record, forgotten.copies);
   }
   transaction.Put(Key(Table::kBadChunks, blob, chunk, target), std::string());
   transaction.OnCommit([this, record, chunk, target] {
     BadBlob& bad = bad_[BlobId(record.id())];
     bad.record = record;
     if (bad.copies.emplace(chunk, target.value()).second) ++bad_copies_;
+    if (!hopeless_.contains(BlobId(record.id()))) Classify(BlobId(record.id()));
     // Logs ever more rarely: a failing drive has many.
     if (std::has_single_bit(++reports_)) {
       spdlog::warn("chunk {} of blob {} is bad on target {} ({} bad copies so far)", chunk,

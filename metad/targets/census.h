@@ -56,6 +56,10 @@ class Census {
   // Takes a count that is unfinished one step further. Returns whether it is still unfinished.
   absl::StatusOr<bool> Continue();
 
+  // Without these targets, and without the copies that are known to be bad.
+  bool CanRead(Transaction& transaction, const proto::BlobRecord& blob,
+               const TargetSet& absent) const;
+
   const std::map<BlobId, BadBlob>& bad_blobs(Transaction& transaction) const {
     transaction.LockBlobs();
     return bad_;
@@ -66,12 +70,14 @@ class Census {
   void Tally(const proto::BlobRecord& blob, const BadCopies& bad, int step,
              BlobCounts& counts) const;
   absl::Status Step();
+  void Classify(BlobId id);
 
   Store& store_;
   Absences absences_;
   uint64_t counted_below_ = UINT64_MAX;  // counts_ covers the blobs with lower ids.
   BlobCounts counts_;                    // As if no copy were bad.
   std::map<BlobId, BadBlob> bad_;
+  std::set<BlobId> hopeless_;  // Those of bad_ that cannot be mended, and so give way to others.
   uint64_t bad_copies_ = 0;
   uint64_t reports_ = 0;
 };

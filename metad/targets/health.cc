@@ -40,7 +40,8 @@ void AssessTarget(const Target& target, bool restored, proto::ClusterStatus& sta
   const std::string name = target.Label();
   const uint32_t id = record.info().id();
   if (target.is_removed()) {
-    status.add_warnings(name + " has been removed, but still runs: stop its millrace-stored");
+    status.add_warnings(name + " has been removed, but still runs: stop its millrace-stored" +
+                        (record.used_bytes() == 0 ? "" : " once it is empty"));
     return;
   }
   if (record.ahead() && !restored) {

@@ -52,6 +52,7 @@ class MoveTable {
   void Begin(Transaction& transaction, proto::StoredBlob blob, Move move);
   absl::Status Swap(Transaction& transaction, const Move& move);
   void CallOff(Transaction& transaction, const Move& move);
+  void End(Transaction& transaction, BlobId blob);  // Leaves what it has written to a sweep.
 
   // For a blob that is being released: calls off its move, and forgets its conversion.
   void NoteReleased(Transaction& transaction, BlobId blob);
@@ -62,8 +63,6 @@ class MoveTable {
   uint64_t conversion_requests() const { return requests_; }  // It only grows.
 
  private:
-  void End(Transaction& transaction, BlobId blob);
-
   Store& store_;
   DeleteQueue& orders_;
   Census& census_;

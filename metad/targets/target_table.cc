@@ -16,7 +16,6 @@
 #include "common/text.h"
 #include "metad/store/transaction.h"
 #include "metad/targets/layout.h"
-#include "spdlog/spdlog.h"
 
 namespace millrace::metad {
 namespace {

@@ -1,6 +1,7 @@
 #include <atomic>
 #include <thread>
 
+#include "common/stripes.h"
 #include "metad/testing/test_client.h"
 
 namespace millrace::metad {
@@ -12,21 +13,26 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Pair;
 using testing::SizeIs;
-using Orders = std::vector<std::pair<uint64_t, uint32_t>>;  // Blob and first chunk.
+using Orders = std::vector<std::pair<uint64_t, uint32_t>>;  // Blob, and the first chunk that goes.
 
 constexpr uint64_t kChunk = 65536;
+
+Orders Summarize(const auto& orders) {
+  Orders summary;
+  for (const proto::DeleteOrder& order : orders) {
+    uint32_t chunk = order.first_chunk();
+    while (chunk < 1000 && Covers(order.keep(), chunk)) ++chunk;
+    summary.emplace_back(order.blob(), chunk);
+  }
+  return summary;
+}
 
 class TargetsTest : public testing::Test {
  protected:
   int TryAllocate(uint32_t copies, std::string_view more = "") {
     return client_.Try("allocate { layout { copies: $0 chunk_size: 65536 } $1 }", copies, more);
   }
-  Orders TakeOrders(uint32_t target) {
-    Orders orders;
-    for (const auto& order : metad_.TakeOrders(target))
-      orders.emplace_back(order.blob(), order.first_chunk());
-    return orders;
-  }
+  Orders TakeOrders(uint32_t target) { return Summarize(metad_.TakeOrders(target)); }
   static proto::Sweep SweepOf(uint32_t target, uint64_t blob, uint32_t last_chunk) {
     return Parse<proto::Sweep>(
         "cluster: '$0' target: $1 holdings { blob: $2 generation: 1 last_chunk: $3 }",
@@ -35,10 +41,7 @@ class TargetsTest : public testing::Test {
   Orders Sweep(uint32_t target, uint64_t blob, uint32_t last_chunk = 0) {
     const proto::SweepReply reply = metad_.Send(SweepOf(target, blob, last_chunk));
     EXPECT_FALSE(reply.has_error());
-    Orders orders;
-    for (const auto& order : reply.orphans())
-      orders.emplace_back(order.blob(), order.first_chunk());
-    return orders;
+    return Summarize(reply.orphans());
   }
   void Report(uint32_t target, std::string_view changes) {
     proto::Heartbeat heartbeat = TestMetad::HeartbeatOf(target);

@@ -24,6 +24,15 @@ void JudgeRecords(Database& database, const Promises& promises, Breaches& breach
       breaches.emplace_back("a generation is reused");
     }
   }
+  proto::TargetRecord target;
+  const auto find = [&](uint32_t id) {
+    return database.latest().Find(Key(Table::kTargets, id), target).value();
+  };
+  if (find(promises.draining) && target.stage() != proto::STAGE_DRAINING &&
+      target.stage() != proto::STAGE_DRAINED) {
+    breaches.emplace_back("a drain is forgotten");
+  }
+  if (find(promises.trusting) && target.ahead()) breaches.emplace_back("trust is forgotten");
 }
 
 void JudgeIds(TestMetad& metad, TestClient& client, const Promises& promises, Breaches& breaches) {

@@ -14,7 +14,10 @@ struct Promises {
   bool formatted = false;
   size_t oldest_tree = 0;  // Of those that clients have seen, the last that was called durable.
   Inventory chunks;        // On targets that have carried out every order.
-  std::map<uint64_t, uint32_t> moves;  // By blob, the last generation that a move was told to write.
+  std::map<uint64_t, uint32_t>
+      moves;              // By blob, the last generation that a move was told to write.
+  uint32_t draining = 0;  // A target whose drain has been confirmed.
+  uint32_t trusting = 0;  // A target that has been told to forget the position it has seen.
 
   // The highest that have been given out.
   uint64_t journal_position = 0;

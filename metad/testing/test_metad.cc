@@ -41,8 +41,14 @@ TestMetad::TestMetad(uint32_t name_hash_bits)
   }
 }
 
+TestMetad::TestMetad(std::unique_ptr<Database> database, std::string boot)
+    : database_(std::move(database)), boot_(std::move(boot)) {
+  spdlog::set_level(spdlog::level::off);
+  Open();
+}
+
 TestMetad::~TestMetad() {
-  journal_->HoldSyncs(false);
+  if (journal_) journal_->HoldSyncs(false);
   if (!damaged_) ExpectConsistent(view());
 }
 
@@ -51,8 +57,8 @@ void TestMetad::Open() {
                             .name = "metad",
                             .lease = kLease,
                             .client_timeout = kClientTimeout,
-                            .boot = std::to_string(power_cuts_)};
-  core_ = Core::Open(options, *database_, *journal_, clock_).value();
+                            .boot = boot_};
+  core_ = Core::Open(options, *database_, journal_ ? *journal_ : database_->log(), clock_).value();
 }
 
 void TestMetad::Restart(size_t lost_batches) {
@@ -60,7 +66,7 @@ void TestMetad::Restart(size_t lost_batches) {
   journal_->HoldSyncs(false);
   core_.reset();
   journal_->LoseUnsynced(lost_batches);
-  if (lost_batches != 0) ++power_cuts_;
+  if (lost_batches != 0) boot_ += '+';
   journal_->FailSyncs(absl::OkStatus());
   Open();
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "common/limits.h"
@@ -20,6 +21,8 @@ class TestMetad {
 
   // It has three targets, and the root has two copies and is open to all.
   explicit TestMetad(uint32_t name_hash_bits = kMaxNameHashBits);
+  // On a database that is formatted, and on its own log: there is no journal(), and no Restart.
+  TestMetad(std::unique_ptr<Database> database, std::string boot);
   ~TestMetad();
 
   Core& core() { return *core_; }
@@ -56,7 +59,7 @@ class TestMetad {
   std::unique_ptr<FaultyJournal> journal_;
   std::unique_ptr<Core> core_;
   bool damaged_ = false;
-  int power_cuts_ = 0;
+  std::string boot_ = "0";
 };
 
 }  // namespace millrace::metad

@@ -2,8 +2,10 @@
 
 import codecs
 import copy
+import errno
 import io
 import os
+import stat
 from pathlib import PurePosixPath
 from typing import IO, Any, Literal, cast, overload
 
@@ -157,4 +159,7 @@ def open(
 
 def makedirs(path: Path, *, cluster: Path | None = None) -> None:
     """Makes a directory and its parents, unless they are there."""
-    Place.of(path, cluster).make_directories()
+    place = Place.of(path, cluster)
+    place.make_directories()
+    if not stat.S_ISDIR(place.client.stat(place.path)[1]):
+        raise FileExistsError(errno.EEXIST, "it is there, but is no directory", os.fsdecode(path))

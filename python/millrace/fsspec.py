@@ -8,6 +8,8 @@ import posixpath
 import shutil
 import stat
 from collections.abc import Sequence
+from glob import has_magic
+from pathlib import PurePosixPath
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -129,8 +131,7 @@ class MillraceFileSystem(AbstractFileSystem):
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
         """A link is removed, and not followed. A name that exists is not taken for a pattern."""
         for one in [path] if isinstance(path, str | os.PathLike) else path:
-            is_pattern = any(c in str(one) for c in "*?[") and not self.exists(one)
-            for match in self.glob(one, maxdepth=maxdepth) if is_pattern else [one]:
+            for match in self.glob(one, maxdepth=maxdepth) if self._is_pattern(one) else [one]:
                 self._remove(self._place(match), (maxdepth or -1) if recursive else 0)
 
     def _remove(self, place: Place, depth: int) -> None:
@@ -142,24 +143,52 @@ class MillraceFileSystem(AbstractFileSystem):
             place.client.rmdir(place.path)
 
     def mv(
-        self,
-        path1: Any,
-        path2: Any,
-        recursive: bool = False,
-        maxdepth: int | None = None,
-        **options: Any,
+        self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **_: Any
     ) -> None:
-        """One path to a new name is one atomic rename."""
-        are_paths = not isinstance(path1, list) and not isinstance(path2, list) and maxdepth is None
-        if (
-            are_paths
-            and self.exists(path1)
-            and not str(path2).endswith("/")
-            and not self.isdir(path2)
-        ):
-            self._root.client.rename(self._place(path1).path, self._new_place(path2).path)
+        """Each path is one atomic rename, so a directory moves whole, and is merged with no other.
+        A pattern takes directories only if `recursive`.
+
+        fsspec's own copies and then deletes, which loses whatever it has copied onto itself.
+        """
+        if maxdepth is not None:
+            raise ValueError("a directory moves whole, so mv takes no maxdepth")
+        if isinstance(path2, list):
+            moves = list(zip(path1, path2, strict=True))
+        elif isinstance(path1, list):
+            inside = str(path2).rstrip("/") + "/"
+            moves = [move for one in path1 for move in self._plan_moves(one, inside, recursive)]
         else:
-            super().mv(path1, path2, recursive, maxdepth, **options)
+            moves = self._plan_moves(path1, path2, recursive)
+        if len({self._place(destination) for _, destination in moves}) < len(moves):
+            raise FileExistsError(errno.EEXIST, "two of the paths would get the same name")
+        for source, destination in moves:
+            self._root.client.rename(self._place(source).path, self._new_place(destination).path)
+
+    def _plan_moves(self, path1: Any, path2: Any, recursive: bool) -> list[tuple[str, str]]:
+        source, destination = self._strip_protocol(path1), self._strip_protocol(path2)
+        if not self._is_pattern(source):
+            goes_inside = str(path2).endswith("/") or self.isdir(destination)
+            if goes_inside and source != destination and not str(path1).endswith("/"):
+                destination = posixpath.join(destination, posixpath.basename(source))
+            return [(source, destination)]
+        top = source
+        while has_magic(top):
+            top = posixpath.dirname(top)
+        matches = {
+            PurePosixPath(name)
+            for name, found in self.glob(source, detail=True).items()
+            if name != top and (recursive or found["type"] != "directory")
+        }
+        if not matches:
+            raise FileNotFoundError(errno.ENOENT, "nothing matches the pattern", source)
+        return [
+            (str(match), str(destination / match.relative_to(top)))
+            for match in sorted(matches)
+            if matches.isdisjoint(match.parents)
+        ]
+
+    def _is_pattern(self, path: Any) -> bool:
+        return has_magic(str(path)) and not self.exists(path)
 
     def cp_file(self, path1: Any, path2: Any, **_: Any) -> None:
         """A new file is a clone, which moves no data."""

@@ -68,11 +68,14 @@ absl::StatusOr<uint64_t> Scrubber::ScrubRange(BlobId first, BlobId last,
   uint64_t bad = 0;
   for (ChunkKey next = {.blob = first};;) {
     std::vector<std::pair<ChunkKey, uint64_t>> page;
-    RETURN_IF_ERROR(
-        store_.index().Scan(next, last, [&](const ChunkKey& key, const ChunkRecord& record) {
-          page.emplace_back(key, std::max<uint64_t>(record.length, kLeastCharge));
-          return page.size() < kChunksPerScrubPage;
-        }));
+    const auto add = [&](const ChunkKey& key, const ChunkRecord& record) {
+      page.emplace_back(key, std::max<uint64_t>(record.length, kLeastCharge));
+      return page.size() < kChunksPerScrubPage;
+    };
+    std::vector<ChunkKey> damaged;
+    RETURN_IF_ERROR(store_.index().Scan(next, last, add, &damaged));
+    for (const ChunkKey& key : damaged) observations_.NoteBadCopy({key.blob, key.chunk, self_});
+    bad += damaged.size();
     if (page.empty()) return bad;
     for (const auto& [key, charge] : page) {
       if (!IsSound(store_, *queue, key, memory.get())) {
@@ -96,7 +99,9 @@ void Scrubber::Run(const std::stop_token& stop) {
                       schedule_.longest_rest);
     if (stop.stop_requested()) return;
     if (!later.ok() || !earlier.ok()) {
-      spdlog::error("cannot scrub: {}", (later.ok() ? earlier : later).status().message());
+      const absl::Status& failure = (later.ok() ? earlier : later).status();
+      observations_.NoteDriveError();
+      complaints_.Raise(Topic::kRead, std::string(WithContext(failure, "cannot scrub").message()));
     } else if (const uint64_t bad = *later + *earlier; bad > 0) {
       spdlog::warn("the scrub has found {} bad chunks", bad);
     } else {

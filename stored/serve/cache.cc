@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "absl/hash/hash.h"
+#include "common/limits.h"
 
 namespace millrace::stored {
 
-Cache::Cache(uint64_t capacity_bytes)
+CachePart::CachePart(uint64_t capacity_bytes)
     : capacity_bytes_(capacity_bytes),
-      misses_(std::clamp<uint64_t>(capacity_bytes / kBlockSize, 1024, 1 << 20)) {}
+      misses_(std::clamp<uint64_t>(capacity_bytes / kBlockSize, 1024, 1 << 18)) {}
 
-Cache::Lookup Cache::Find(const Location& location) {
+CachePart::Lookup CachePart::Find(const Location& location) {
   if (location.size > capacity_bytes_) return {};
   const std::scoped_lock lock(mutex_);
   if (auto place = places_.upper_bound(
@@ -32,7 +33,7 @@ Cache::Lookup Cache::Find(const Location& location) {
   return {.wanted = wanted};
 }
 
-void Cache::Insert(const Location& location, std::shared_ptr<fabric::Buffer> buffer) {
+void CachePart::Insert(const Location& location, std::shared_ptr<fabric::Buffer> buffer) {
   const std::scoped_lock lock(mutex_);
   if (places_.contains(location)) return;
   size_bytes_ += buffer->size();
@@ -44,9 +45,25 @@ void Cache::Insert(const Location& location, std::shared_ptr<fabric::Buffer> buf
   }
 }
 
-uint64_t Cache::size_bytes() const {
+uint64_t CachePart::size_bytes() const {
   const std::scoped_lock lock(mutex_);
   return size_bytes_;
+}
+
+Cache::Cache(uint64_t capacity_bytes) {
+  constexpr uint64_t kSmallestPart = 8 * kMiB;
+  const uint64_t parts = std::clamp<uint64_t>(capacity_bytes / kSmallestPart, 1, 64);
+  while (parts_.size() < parts) parts_.emplace_back(capacity_bytes / parts);
+}
+
+CachePart& Cache::PartFor(const ChunkKey& key) {
+  return parts_[absl::HashOf(key.blob, key.chunk) % parts_.size()];
+}
+
+uint64_t Cache::size_bytes() const {
+  uint64_t total = 0;
+  for (const CachePart& part : parts_) total += part.size_bytes();
+  return total;
 }
 
 }  // namespace millrace::stored

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <map>
 #include <memory>
@@ -14,18 +15,19 @@
 
 #include "fabric/buffer.h"
 #include "stored/drive/drive.h"
+#include "stored/store/records.h"
 
 namespace millrace::stored {
 
 // Thread-safe.
-class Cache {
+class CachePart {
  public:
   struct Lookup {
     fabric::Slice slice;  // With no buffer after a miss.
     bool wanted = false;  // After a miss: read it into a buffer of its own, verify it, insert it.
   };
 
-  explicit Cache(uint64_t capacity_bytes);
+  explicit CachePart(uint64_t capacity_bytes);
 
   Lookup Find(const Location& location);
 
@@ -52,6 +54,18 @@ class Cache {
   uint64_t size_bytes_ = 0;                                // Guarded by mutex_.
   std::vector<Miss> misses_;   // Guarded by mutex_. Indexed by hash; a collision forgets.
   uint64_t missed_bytes_ = 0;  // Guarded by mutex_.
+};
+
+// Each part has its own lock and its own chunks, so that workers seldom meet.
+class Cache {
+ public:
+  explicit Cache(uint64_t capacity_bytes);
+
+  CachePart& PartFor(const ChunkKey& key);
+  uint64_t size_bytes() const;
+
+ private:
+  std::deque<CachePart> parts_;
 };
 
 }  // namespace millrace::stored

@@ -76,7 +76,8 @@ class Read : public std::enable_shared_from_this<Read> {
     size_t shared_size = 0;
     for (Part& part : parts_) {
       if (part.error != 0) continue;
-      Cache::Lookup lookup = check_only_ ? Cache::Lookup() : service_.cache.Find(part.location);
+      CachePart::Lookup lookup;
+      if (!check_only_) lookup = service_.cache.PartFor(part.range.key).Find(part.location);
       part.slice = std::move(lookup.slice);
       if (part.slice.buffer) continue;
       misses_.push_back(&part);
@@ -131,7 +132,9 @@ class Read : public std::enable_shared_from_this<Read> {
     if (!part.for_cache && !check_only_) return;
     const bool matches = FramesMatch(part.range.key.blob, part.blob_offset,
                                      part.slice.bytes().first(part.range.length), part.checksums);
-    if (matches && part.for_cache) service_.cache.Insert(part.location, part.slice.buffer);
+    if (matches && part.for_cache) {
+      service_.cache.PartFor(part.range.key).Insert(part.location, part.slice.buffer);
+    }
     if (!matches && check_only_) part.error = EBADMSG;
   }
 

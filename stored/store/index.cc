@@ -255,13 +255,15 @@ absl::StatusOr<ChunkRecord> Index::Find(const ChunkKey& key) const {
 }
 
 absl::Status Index::Scan(const ChunkKey& first, BlobId last,
-                         absl::FunctionRef<bool(const ChunkKey&, const ChunkRecord&)> visit) const {
+                         absl::FunctionRef<bool(const ChunkKey&, const ChunkRecord&)> visit,
+                         std::vector<ChunkKey>* damaged) const {
   const std::string end = KeyOf(ChunkKey{.blob = last, .chunk = UINT32_MAX}) + '\0';
   return Iterate(KeyOf(first), end, [&](std::string_view bytes, std::string_view value) {
     if (bytes.size() != kChunkKeySize) return true;
     const ChunkKey key = {.blob = BlobId(BigEndianAt<uint64_t>(bytes, 1)),
                           .chunk = BigEndianAt<uint32_t>(bytes, 9)};
     const absl::StatusOr<ChunkRecord> record = DecodeChunk(key, value);
+    if (!record.ok() && damaged != nullptr) damaged->push_back(key);
     return !record.ok() || visit(key, *record);
   });
 }

@@ -58,9 +58,11 @@ class Index {
   absl::StatusOr<ChunkRecord> Find(const ChunkKey& key) const;
 
   // Visits the chunks from `first` to the end of the blob `last`, until `visit` returns false. It
-  // passes over damaged records, so nothing is ever punched on their word.
+  // passes over damaged records, so nothing is ever punched on their word, and adds them to
+  // `damaged`.
   absl::Status Scan(const ChunkKey& first, BlobId last,
-                    absl::FunctionRef<bool(const ChunkKey&, const ChunkRecord&)> visit) const;
+                    absl::FunctionRef<bool(const ChunkKey&, const ChunkRecord&)> visit,
+                    std::vector<ChunkKey>* damaged = nullptr) const;
 
   // Atomic, and durable on success. After a failure, call Reopen before anything else is changed.
   absl::Status Commit(const Changes& changes);

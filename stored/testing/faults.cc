@@ -274,7 +274,8 @@ absl::Status SimulatedDrive::Truncate(ContainerId container, uint64_t size) {
 
 absl::Status SimulatedDrive::Sync(ContainerId container) {
   return Use(Call::kSync, container, [&](File& file) {
- if (ignored_ != Flush::kContainer) durable_[container] = file; });
+    if (ignored_ != Flush::kContainer) durable_[container] = file;
+  });
 }
 
 absl::Status SimulatedDrive::Punch(std::span<const Location> holes) {

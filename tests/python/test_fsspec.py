@@ -91,6 +91,42 @@ def test_ranges_renames_and_transactions(fs, monkeypatch):
     assert pickle.loads(pickle.dumps(fs)).cat("/e/a") == b"new"
 
 
+TREE = {"/d/a": b"1", "/d/sub/a": b"2", "/e/b": b"3"}
+
+
+@pytest.mark.parametrize(
+    ("source", "destination", "recursive", "moved"),
+    [
+        ("/d/a", "/e", False, {"/d/a": "/e/a"}),
+        ("/d/a", "/new/", False, {"/d/a": "/new/a"}),
+        ("/d", "/e", True, {"/d/a": "/e/d/a", "/d/sub/a": "/e/d/sub/a"}),
+        ("/d/", "/new/", True, {"/d/a": "/new/a", "/d/sub/a": "/new/sub/a"}),
+        ("/d/*", "/e", False, {"/d/a": "/e/a"}),
+        ("/d/**", "/e", True, {"/d/a": "/e/a", "/d/sub/a": "/e/sub/a"}),
+        (["/d/a", "/e/b"], "/new", False, {"/d/a": "/new/a", "/e/b": "/new/b"}),
+        (["/d/a", "/e/b"], ["/x", "/e/b"], False, {"/d/a": "/x"}),
+        ("/d/a", "/d", False, {}),
+        ("/d/sub", "/d/", True, {}),
+        ("/d/*", "/d", True, {}),
+        ("/d", "millrace:///d", True, {}),
+    ],
+)
+def test_moves(fs, source, destination, recursive, moved):
+    fs.pipe(TREE)
+    fs.mv(source, destination, recursive=recursive)
+    assert fs.cat(fs.find("/")) == {moved.get(path, path): data for path, data in TREE.items()}
+
+
+def test_a_move_that_would_lose_files_is_refused(fs):
+    fs.pipe(TREE)
+    for source, destination in (("/d", "/d/sub"), (["/d/a", "/d/sub/a"], "/e"), ("/x*", "/e")):
+        with pytest.raises(OSError):
+            fs.mv(source, destination, recursive=True)
+    with pytest.raises(ValueError, match="maxdepth"):
+        fs.mv("/d", "/e", recursive=True, maxdepth=1)
+    assert fs.cat(fs.find("/")) == TREE
+
+
 def test_removing_a_tree_follows_no_link(fs, cluster):
     fs.pipe({"/kept/file": b"1", "/tree/file": b"2"})
     (cluster.mount() / "tree/link").symlink_to("../kept")

@@ -98,6 +98,8 @@ def test_errors_are_the_usual_ones_and_lose_nothing(cluster, scratch):
     ]:
         with pytest.raises(error):
             millrace.open(path, mode)
+    with pytest.raises(FileExistsError):
+        millrace.makedirs(FILE)
     with pytest.raises(LookupError):
         millrace.open(FILE, "w", encoding="no such")
     with pytest.raises(ValueError, match="atomic"):
