@@ -109,8 +109,9 @@ std::vector<std::string> FsckComplaints(const FsckFlags& flags, const admin::Fsc
                                  WithCommas(found.bad_chunks), " bad, which leaves ",
                                  Count(found.degraded_blobs.size(), "blob"), " degraded and ",
                                  WithCommas(found.lost_blobs.size()), " lost"));
-    if (!report.stuck_because.empty())
+    if (!report.stuck_because.empty() && !found.degraded_blobs.empty()) {
       lines.push_back("the repair is stuck: " + report.stuck_because);
+    }
     // --repair leaves the chunks of silent targets alone.
     if (!flags.repair && (found.bad_chunks > 0 || found.silent_targets.empty())) {
       lines.push_back(absl::StrCat("to mend what can be, run `millrace fsck ",

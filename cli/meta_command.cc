@@ -54,13 +54,13 @@ absl::Status RestoreMetadata(const MetaFlags& flags) {
   ASSIGN_OR_RETURN(Child child, Child::Start(program, {"--dir", flags.dir, "--restore", file}, ".",
                                              std::move(log)));
   RETURN_IF_ERROR(child.AwaitExit());
-  std::cout
-      << "Restored " << Printable(file.native()) << " into " << Printable(flags.dir)
-      << ". Next:\n\n"
-      << "  1. Start metad on that directory, at its old address, or run `millrace up`.\n"
-      << "  2. `millrace fsck` names the files whose data is not where the backup says.\n"
-      << "  3. `millrace fsck --repair` finds what has moved, and accepts the backup.\n\n"
-      << "Nothing is deleted before step 3. After it, data that was written since the backup is.\n";
+  std::cout << "Restored " << Printable(file.native()) << " into " << Printable(flags.dir)
+            << ". Next:\n\n"
+            << "  1. Start metad on that directory, at its old address, or run `millrace up`.\n"
+            << "  2. `millrace fsck` names the files whose data is not where the backup says.\n"
+            << "  3. `millrace fsck --repair` finds what has moved, and accepts the backup.\n\n"
+            << "Step 3 deletes the data that was written since the backup. Until then nothing is "
+               "deleted.\n";
   return absl::OkStatus();
 }
 

@@ -37,6 +37,14 @@ absl::StatusOr<uint32_t> ResolveTarget(admin::Administrator& metad, const std::s
                                     Quote(word), ": give the id"));
 }
 
+// "Target 4 (stored-1)". The number in a name is not the id, so both are shown.
+absl::StatusOr<std::string> Introduce(admin::Administrator& metad, uint32_t id) {
+  ASSIGN_OR_RETURN(const proto::ClusterStatus status, metad.Status());
+  const auto* target = admin::FindTarget(status, id);
+  if (target == nullptr) return absl::StrCat("Target ", id);
+  return absl::StrCat("Target ", id, " (", Printable(target->info().name()), ")");
+}
+
 absl::Status ChangeStage(admin::Administrator& metad, uint32_t id,
                          proto::ChangeTarget::Action action) {
   absl::StatusOr<proto::AdminReply> reply = metad.ChangeTarget(id, action);
@@ -73,23 +81,26 @@ absl::Status AwaitDrained(admin::Administrator& metad, uint32_t id) {
 }
 
 absl::Status DrainTarget(admin::Administrator& metad, uint32_t id, const TargetFlags& /*flags*/) {
+  ASSIGN_OR_RETURN(const std::string target, Introduce(metad, id));
   RETURN_IF_ERROR(ChangeStage(metad, id, proto::ChangeTarget::DRAIN));
   RETURN_IF_ERROR(AwaitDrained(metad, id));
-  std::cout << "Target " << id << " is drained. To take it out of the cluster:\n\n"
+  std::cout << target << " is drained. To take it out of the cluster:\n\n"
             << "  millrace target remove " << id << "\n";
   return absl::OkStatus();
 }
 
 absl::Status ReopenTarget(admin::Administrator& metad, uint32_t id, const TargetFlags& /*flags*/) {
+  ASSIGN_OR_RETURN(const std::string target, Introduce(metad, id));
   RETURN_IF_ERROR(ChangeStage(metad, id, proto::ChangeTarget::REOPEN));
-  std::cout << "Target " << id << " takes data again.\n";
+  std::cout << target << " takes data again.\n";
   return absl::OkStatus();
 }
 
 absl::Status RemoveTarget(admin::Administrator& metad, uint32_t id, const TargetFlags& flags) {
+  ASSIGN_OR_RETURN(const std::string target, Introduce(metad, id));
   RETURN_IF_ERROR(ChangeStage(
       metad, id, flags.dead ? proto::ChangeTarget::REMOVE_DEAD : proto::ChangeTarget::REMOVE));
-  std::cout << "Target " << id << " is removed. "
+  std::cout << target << " is removed. "
             << (flags.dead ? "`millrace status` shows the repair of what it held.\n"
                            : "Its daemon can be stopped.\n");
   return absl::OkStatus();

@@ -18,9 +18,11 @@ std::string DescribeWork(const proto::ClusterStatus::Work& work) {
   add(work.convert_blobs(), "convert");
   if (work.rebalancing()) jobs.emplace_back("rebalancing");
   if (jobs.empty()) return "";
-  std::string text =
-      absl::StrCat(absl::StrJoin(jobs, ", "), "; ", FormatSize(work.bytes_done()), " of ",
-                   FormatSize(work.bytes_done() + work.bytes_left()), " moved");
+  std::string text = absl::StrJoin(jobs, ", ");
+  // The bytes of bad chunks are not known in advance.
+  if (work.bytes_left() == 0) return text;
+  absl::StrAppend(&text, "; ", FormatSize(work.bytes_done()), " of ",
+                  FormatSize(work.bytes_done() + work.bytes_left()), " moved");
   if (work.has_seconds_left()) {
     absl::StrAppend(&text, ", about ", millrace::FormatDuration(absl::Seconds(work.seconds_left())),
                     " left");

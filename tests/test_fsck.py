@@ -94,7 +94,7 @@ def test_backups_are_private_and_whole(cluster, scratch):
 
     restore = ("meta", "restore", "all/backups", "new")
     assert second.name in millrace(*restore, cwd=scratch).stdout
-    assert "not empty" in millrace(*restore, cwd=scratch, expect=1).stderr
+    assert "never replaces" in millrace(*restore, cwd=scratch, expect=1).stderr
     millrace("meta", "restore", first, cluster.path / "metad-0", expect=1)
     first.write_bytes(first.read_bytes()[:-1])
     millrace("meta", "restore", first, scratch / "torn", expect=1)

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
 #include "common/limits.h"
@@ -27,6 +28,12 @@ absl::Status CheckDestinations(const Move& move, const Absences& absences) {
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status FailureOf(const proto::MoveResult& result) {
+  const std::string why(result.error().message().substr(0, kKiB));
+  const bool is_plain = std::ranges::all_of(why, absl::ascii_isprint);
+  return Error(EIO, "a move failed: " + (is_plain ? why : Quote(why)));
 }
 
 }  // namespace
@@ -190,8 +197,7 @@ absl::Status Healer::End(TargetId worker, const proto::MoveResult& result,
     return absl::OkStatus();
 
   absl::Status outcome = CheckDestinations(move, absences);
-  if (result.has_error())
-    outcome = Error(EIO, "a move failed: " + Quote(result.error().message().substr(0, kKiB)));
+  if (result.has_error()) outcome = FailureOf(result);
   if (outcome.ok()) {
     RETURN_IF_ERROR(table.Swap(transaction, move));
     proto::Layout wanted;

@@ -61,12 +61,15 @@ void AssessTarget(const Target& target, bool restored, proto::ClusterStatus& sta
     return;
   }
   if (!target.up) {
-    AddProblem(kDegraded,
-               absl::StrCat(name,
-                            " is down: start its millrace-stored or, if the drive is lost, run "
-                            "`millrace target remove ",
-                            id, " --dead`"),
-               status);
+    AddProblem(
+        kDegraded,
+        absl::StrCat(
+            name,
+            " is down: start its millrace-stored or, if the drive is lost, run "
+            "`millrace target remove ",
+            id, " --dead`",
+            target.given_up ? "" : ". Otherwise its repair waits for metad's --repair-delay"),
+        status);
     return;
   }
   if (record.failing() && target.is_active()) {
