@@ -7,7 +7,7 @@ import machine
 import pytest
 from cluster import TARGETS, millrace
 from contents import KIB, MIB, assert_all_hold, assert_holds, assert_unreadable, noise, write_files
-from steady_writer import SteadyWriter
+from steady_writer import SteadyWriter, file_contents
 
 SIZES = (100, 100 * KIB, MIB + 1, 6 * MIB)
 
@@ -185,6 +185,27 @@ def test_data_that_has_moved_since_the_backup_is_found(cluster, scratch, change)
     cluster.run("fsck", "--data")
     cluster.stop("stored-1")
     assert_all_hold(cluster.mount() / "data", files)
+
+
+@pytest.mark.full
+def test_a_backup_under_load_holds_all_that_was_acknowledged(cluster, scratch):
+    writer = SteadyWriter(cluster.mount())
+    writer.await_more()
+    acknowledged = writer.acknowledged()
+    cluster.run("meta", "backup", scratch / "backup")
+    writer.await_more()
+    writer.finish()
+
+    # The mount outlives the metadata that it knows, and must do the restored one no harm.
+    restore(cluster, scratch / "backup")
+    assert cluster.json("fsck", "--data", "--repair")["repair"]["accepted_restore"]
+    mount = cluster.mount()
+    for number in range(acknowledged):
+        assert_holds(mount / str(number), file_contents(number))
+    files = write_files(writer.mount / "data", SIZES)
+    cluster.await_rest()
+    cluster.run("fsck", "--data")
+    assert_all_hold(mount / "data", files)
 
 
 @pytest.mark.full

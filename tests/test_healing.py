@@ -1,7 +1,9 @@
 """Drives that die, rot and come back, with nobody there to help."""
 
+import random
 import re
 import shutil
+import time
 
 import machine
 import pytest
@@ -77,13 +79,32 @@ def test_rot_that_nobody_has_read_is_found_and_mended(make_cluster, layout):
     assert_holds(cluster.mount() / "file", data)
 
 
+@pytest.mark.full
+def test_a_drive_that_rots_all_over_gets_no_new_data(cluster):
+    mount = cluster.mount()
+    cluster.run("layout", "set", "millrace:///", "--chunk-size", "64K")
+    files = write_files(mount / "data", [MIB] * 6)
+    needles = [data[at:][:64] for data in files.values() for at in range(0, MIB, 64 * KIB)]
+    assert sum(cluster.flip("stored-1", needle) for needle in needles) >= 32
+
+    machine.eventually(lambda: cluster.target("stored-1")["failing"], seconds=120)
+    assert "keeps failing" in cluster.run("status", "--check", expect=1).stdout
+    machine.eventually(lambda: cluster.run("fsck", "--data", expect=None).returncode == 0)
+    (cluster.mount() / "new").write_bytes(noise(1, 2 * MIB))
+    shares = cluster.json("locate", "millrace:///new")["targets"]
+    assert sorted(share["name"] for share in shares) == ["stored-0", "stored-2"]
+
+    cluster.run("target", "reopen", "stored-1")
+    cluster.await_rest()
+    assert_all_hold(cluster.mount() / "data", files)
+
+
 def swap_in(cluster, name, drive):
     cluster.stop(name)
     shutil.rmtree(cluster.path / name)
     drive.rename(cluster.path / name)
 
 
-@pytest.mark.full
 def test_a_target_that_returns_after_being_replaced_is_cleared(cluster, scratch):
     mount = cluster.mount()
     files = write_files(mount / "data", SIZES)
@@ -175,7 +196,8 @@ def test_a_daemon_dies_when_a_move_is_half_written(make_cluster, victim, fate):
     flags = ("--cluster", cluster.path, "--erasure", "2+1", "--apply")
     command = machine.start("millrace", "layout", "set", "millrace:///file", *flags)
     machine.eventually(lambda: cluster.target(destination["name"])["used_bytes"] > 0)
-    assert cluster.status()["work"]["convert_blobs"] == 1
+    work = cluster.status()["work"]
+    assert (work["convert_blobs"], work["bytes_left"]) == (1, len(data) * 3 // 2)
     getattr(cluster, fate)(names[victim])
     cluster.thaw(brake["name"])
     cluster.up()
@@ -209,6 +231,40 @@ def test_a_daemon_dies_again_and_again_during_a_drain(make_cluster, victim):
     assert cluster.target("stored-0")["used_bytes"] == 0
     cluster.stop("stored-0", "stored-1")
     assert_all_hold(cluster.mount() / "data", files)
+
+
+@pytest.mark.full
+def test_daemons_and_drives_die_at_random_during_conversions(make_cluster):
+    chance = random.Random(1)
+    cluster = make_cluster("--targets", 6, "--erasure", "2+2", "--repair-delay", "1s")
+    mount = cluster.mount()
+    files = write_files(mount / "data", SIZES * 3)
+    cluster.run("snapshot", "create", "millrace:///data", "before")
+    layouts = [
+        "--erasure 3+2",
+        "--copies 3",
+        "--erasure 2+2 --chunk-size 256K",
+        "--copies 3 --stripe-width 2 --chunk-size 1M",
+        "--erasure 4+2 --chunk-size 4M",
+    ]
+    for layout in layouts * 2:
+        flags = ("--cluster", cluster.path, "--apply", *layout.split())
+        command = machine.start("millrace", "layout", "set", "millrace:///data", *flags)
+        time.sleep(chance.uniform(0, 0.5))
+        victim = chance.choice(sorted(cluster.pids()))
+        (cluster.kill if victim == "metad-0" or chance.random() < 0.5 else cluster.destroy)(victim)
+        cluster.up()
+        output = command.communicate()[0]
+        assert command.returncode == 0, output
+        cluster.await_rest()
+
+    cluster.run("fsck", "--data")
+    for reader in (mount, cluster.mount()):
+        assert_all_hold(reader / "data", files)
+        assert_all_hold(reader / "data/.snapshots/before", files)
+    cluster.run("snapshot", "delete", "millrace:///data", "before")
+    shutil.rmtree(mount / "data")
+    cluster.await_no_leak(0)
 
 
 def test_status_shows_a_repair_under_way(make_cluster):

@@ -42,27 +42,42 @@ def test_a_drain_under_load(make_cluster, layout):
         assert_all_hold(mount / "data/.snapshots/before", files)
 
 
-@pytest.mark.full
-def test_a_new_target_in_a_nearly_full_cluster(make_cluster):
-    cluster = make_cluster("--capacity", "64M")
+@pytest.mark.parametrize(
+    ("targets", "layout", "sizes"),
+    [
+        (3, "--copies 2", [3 * MIB] * 29),
+        pytest.param(6, "--erasure 4+2", [8 * MIB] * 29, marks=pytest.mark.full),
+    ],
+    ids=["copies", "erasure"],
+)
+def test_a_nearly_full_cluster_grows_and_shrinks(make_cluster, targets, layout, sizes):
+    cluster = make_cluster("--targets", targets, "--capacity", "64M", *layout.split())
     mount = cluster.mount()
-    files = write_files(mount / "data", [3 * MIB] * 29)
+    files = write_files(mount / "data", sizes)
     cluster.run("snapshot", "create", "millrace:///data", "before")
-    machine.eventually(lambda: cluster.used_bytes() >= 0.9 * 3 * 64 * MIB)
-
-    cluster.up("--targets", 4)
-    more = write_files(mount / "more", [MIB] * 4, seed=1)
+    machine.eventually(lambda: cluster.used_bytes() >= 0.9 * targets * 64 * MIB)
 
     def is_even():
         assert_all_hold(mount / "data", files)
         return spread(cluster) <= 0.1
 
-    machine.eventually(is_even, seconds=120)
-    cluster.await_rest()
-    machine.eventually(is_even)
+    def await_even():
+        machine.eventually(is_even, seconds=120)
+        cluster.await_rest()
+        machine.eventually(is_even)
+
+    cluster.up("--targets", targets + 1)
+    more = write_files(mount / "more", [MIB] * 4, seed=1)
+    await_even()
+
+    cluster.up("--targets", targets + 2)
+    assert "(stored-0) is drained" in cluster.run("target", "drain", "stored-0").stdout
+    cluster.run("target", "remove", "stored-0")
+    await_even()
     cluster.run("fsck", "--data")
-    assert_all_hold(cluster.mount() / "data/.snapshots/before", files)
-    assert_all_hold(cluster.mount() / "more", more)
+    mount = cluster.mount()
+    assert_all_hold(mount / "data/.snapshots/before", files)
+    assert_all_hold(mount / "more", more)
 
 
 def test_what_would_make_data_unavailable_is_refused(make_cluster):
@@ -154,3 +169,15 @@ def test_apply_converts_a_tree_and_leaves_the_rest(cluster):
     cluster.run("fsck", "--data")
     cluster.stop(*TARGETS[:2])
     assert_all_hold(cluster.mount() / "tree/deeper", files)
+
+
+@pytest.mark.full
+def test_a_stuck_conversion_says_why_and_goes_on_when_it_can(make_cluster):
+    cluster = make_cluster("--capacity", "32M")
+    files = write_files(cluster.mount() / "data", [4 * MIB] * 9)
+    apply = ("layout", "set", "millrace:///data", "--copies", 3, "--apply")
+    assert "add targets" in cluster.run(*apply, expect=1).stderr
+    assert cluster.status()["work"]["convert_blobs"] > 0
+    cluster.up("--targets", 5)
+    cluster.await_no_leak(3 * 36 * MIB)
+    assert_all_hold(cluster.mount() / "data", files)
