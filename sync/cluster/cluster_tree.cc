@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/bulk/import_batch.h"
@@ -46,9 +45,9 @@ class Cluster final : public Tree {
   Traits traits() const override { return {.packs = true}; }
 
   absl::StatusOr<std::string> Address() override {
-    // A snapshot never changes, so nothing that is written can lie inside it, or destroy it.
-    if (IsInSnapshot()) return absl::StrCat("snapshot:", path_, "/");
     ASSIGN_OR_RETURN(const Ancestor ancestor, FindAncestor());
+    // A snapshot never changes, so nothing that is written can lie inside it, or destroy it.
+    if (ancestor.is_in_snapshot()) return absl::StrCat("snapshot:", path_, "/");
     client::Context context = NewContext();
     ASSIGN_OR_RETURN(fs::path path, files_->PathOf(context, ancestor.node->id()));
     for (const std::string& name : ancestor.missing) path /= name;
@@ -56,8 +55,11 @@ class Cluster final : public Tree {
   }
 
   absl::StatusOr<DirectoryPtr> OpenRoot() override {
-    if (role_ == Role::kDestination && IsInSnapshot()) {
-      return Error(EROFS, Quote(path_) + ": a snapshot cannot be changed");
+    if (role_ == Role::kDestination) {
+      ASSIGN_OR_RETURN(const Ancestor ancestor, FindAncestor());
+      if (ancestor.is_in_snapshot()) {
+        return Error(EROFS, Quote(path_) + ": a snapshot cannot be changed");
+      }
     }
     client::Context context = NewContext();
     const absl::StatusOr<client::NodePtr> node = client::Find(*files_, context, path_ + "/");
@@ -182,6 +184,9 @@ class Cluster final : public Tree {
  private:
   // The deepest directory of the path that exists, and the names below it.
   struct Ancestor {
+    // The path would not tell, since links lead into snapshots and out of them.
+    bool is_in_snapshot() const { return !client::IsLive(node->id()); }
+
     client::NodePtr node;
     std::vector<std::string> missing;
   };
@@ -190,10 +195,6 @@ class Cluster final : public Tree {
     return {.who = who_, .patience = Patience(files_->data_path().timeout, interrupted_)};
   }
   ClusterFiles Files() const { return {*files_, NewContext()}; }
-
-  bool IsInSnapshot() const {
-    return absl::StrContains((fs::path(path_).lexically_normal() / "").native(), "/.snapshots/");
-  }
 
   absl::StatusOr<Ancestor> FindAncestor() {
     client::Context context = NewContext();
