@@ -6,16 +6,15 @@ under a mount. Failures raise the usual OSError subclasses. The adapters are `mi
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
 
-if TYPE_CHECKING:
-    from millrace._batch import Batch, Sample
-    from millrace._dataset import Dataset
-    from millrace._files import makedirs, open
-    from millrace._loader import Loader, LoaderStats
-    from millrace._native import Buffer
-    from millrace._progress import LoaderState
-    from millrace._read_many import read_many
+from millrace._batch import Batch, Sample
+from millrace._dataset import Dataset
+from millrace._files import makedirs, open
+from millrace._loader import Loader, LoaderStats
+from millrace._native import Buffer
+from millrace._progress import LoaderState
+from millrace._read_many import read_many
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,30 +31,8 @@ __all__ = [
 ]
 
 
-_HOMES = {
-    "Batch": "_batch",
-    "Buffer": "_native",
-    "Dataset": "_dataset",
-    "Loader": "_loader",
-    "LoaderState": "_progress",
-    "LoaderStats": "_loader",
-    "Sample": "_batch",
-    "makedirs": "_files",
-    "open": "_files",
-    "read_many": "_read_many",
-}
-
-
-def __getattr__(name: str) -> Any:
-    """Everything is loaded when it is first used: an adapter because it brings its framework, and
-    the rest because conda-forge's TensorFlow works only if it is loaded before our libraries."""
+def __getattr__(name: str) -> ModuleType:
+    """Imports an adapter, and with it its framework, when it is first used."""
     if name in ("torch", "tensorflow", "fsspec"):
         return importlib.import_module(f"millrace.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'millrace' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"millrace.{_HOMES[name]}"), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    raise AttributeError(f"module 'millrace' has no attribute {name!r}")
