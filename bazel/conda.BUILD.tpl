@@ -121,9 +121,6 @@ cc_library(
 
 [cc_library(name = name, linkopts = ["-l" + name]) for name in ["fabric", "isal", "rocksdb", "uring"]]
 
-# For our programs. A library leaves the choice of an allocator to whoever links it.
-cc_library(name = "mimalloc", linkopts = ["-Wl,--push-state,--no-as-needed,-lmimalloc,--pop-state"])
-
 cc_library(
     name = "bindings",
     srcs = ["nanobind/src/nb_combined.cpp"],

@@ -159,7 +159,7 @@ void Targets::NoteOutcome(TargetId id, uint16_t port, size_t bytes, const absl::
   target.next_ping = Clock::Real().Now() + kPingInterval;
   lock.unlock();
   Warn(failure.ok() ? Label(id) + " answers again"
-                    : absl::StrCat(Label(id), " is failing: ", failure.message()));
+                    : absl::StrCat(Label(id), " is passed over for now: ", failure.message()));
 }
 
 int Targets::Choose(std::span<const TargetId> copies, uint32_t tried, const Planned& planned) {

@@ -80,6 +80,24 @@ TEST_F(CostTest, AListingIsACallForEach1024NamesWithTheirAttributes) {
   EXPECT_EQ(lister.calls(), 2);
 }
 
+TEST_F(CostTest, RecordsAtEvenStepsAreReadAheadTogether) {
+  constexpr size_t kRecord = 1001;
+  constexpr size_t kStep = 8 * kRecord;
+  const std::string bytes = Noise(1, (500 * kStep) + (kRecord / 2));
+  {
+    ASSERT_OK_AND_ASSIGN(const HandlePtr file, tapped_.Open(PathOf(0), O_WRONLY | O_CREAT));
+    ASSERT_OK(tapped_.Write(*file, 0, bytes));
+  }
+  ASSERT_OK_AND_ASSIGN(const HandlePtr file, tapped_.Open(PathOf(0), O_RDONLY));
+  std::string record(kRecord, '\0');
+  for (size_t offset = 0; offset < bytes.size(); offset += kStep) {
+    client::Context context = tapped_.NewContext();
+    ASSERT_OK_AND_ASSIGN(const size_t count, file->ReadInto(context, offset, record));
+    ASSERT_TRUE(record.substr(0, count) == bytes.substr(offset, kRecord)) << offset;
+  }
+  EXPECT_LT(tapped_.requests(proto::ChunkRequest::kRead), 50);
+}
+
 TEST_F(CostTest, ABatchOfASnapshotsSamplesIsNoCallAndARequestToEachTarget) {
   Fill(kSampleSize);
   ASSERT_OK(client_.CreateSnapshot("/d", "v1"));

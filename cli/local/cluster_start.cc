@@ -281,6 +281,9 @@ class Startup {
         why.message(), daemon.is_metad() ? "millrace-metad: " : "millrace-stored: ");
     failures_[daemon.name] = absl::StrCat(daemon.name, " did not start: ", words, " (see ",
                                           Quote(directory_.LogOf(daemon.name).native()), ")");
+    if (daemon.is_metad() && daemon.formatted && HoldsNothing(directory_.path() / daemon.name)) {
+      failures_[daemon.name] += ". If its drive is lost, run `millrace meta restore`";
+    }
   }
 
   const ClusterDirectory& directory_;

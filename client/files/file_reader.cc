@@ -24,7 +24,7 @@ std::vector<std::pair<BlobId, uint32_t>> Sources(const FileRange& range) {
 absl::Status Collect(const std::vector<ReadAhead::Part>& parts, Bytes& bytes) {
   Bytes more;
   for (const ReadAhead::Part& part : parts) {
-    RETURN_IF_ERROR(part.read->Collect(0, part.from, part.to, more));
+    RETURN_IF_ERROR(part.read->Collect(part.index, part.from, part.to, more));
   }
   bytes.pieces.insert(bytes.pieces.end(), more.pieces.begin(), more.pieces.end());
   bytes.owners.insert(bytes.owners.end(), more.owners.begin(), more.owners.end());

@@ -23,20 +23,23 @@ std::vector<ReadAhead::Part> ReadAhead::Serve(const proto::Attr& attr, const Fil
     // A file that keeps changing must earn its read-ahead again, or each change would waste it.
     segments_.clear();
     pattern_ = {};
+    strides_ = {};
   }
 
   std::vector<Part> parts;
   for (uint64_t at = range.offset; at < range.end(); at = parts.back().to) {
     const auto next = segments_.upper_bound(at);
-    const uint64_t begin =
-        next == segments_.end() ? range.end() : next->second.read->range(0).offset;
+    const uint64_t begin = next == segments_.end() ? range.end() : next->second.begin();
     if (at < begin) {
       const uint64_t to = std::min(begin, range.end());
       parts.push_back({.read = Start(range.map, at, to), .from = at, .to = to});
       continue;
     }
     Segment& segment = next->second;
-    parts.push_back({.read = segment.read, .from = at, .to = std::min(next->first, range.end())});
+    parts.push_back({.read = segment.read,
+                     .index = segment.index,
+                     .from = at,
+                     .to = std::min(next->first, range.end())});
     segment.unserved -= std::min(segment.unserved, parts.back().to - at);
     segment.last_use = now;
     if (segment.unserved == 0) segments_.erase(next);
@@ -46,15 +49,39 @@ std::vector<ReadAhead::Part> ReadAhead::Serve(const proto::Attr& attr, const Fil
       std::clamp(kWindowPerTarget * path_.targets.count(), kSmallestMaxWindow, kLargestMaxWindow);
   if (path_.read_ahead.HalfSpent()) max_window = path_.read_ahead.Spent() ? 0 : kWindowWhenShort;
   const uint64_t limit = std::min(attr.size(), range.map->end);
-  Prefetch(range.map, pattern_.Note(range.offset, range.end(), limit, max_window), now);
+  if (const auto records = strides_.Note(range.offset, range.end(), limit, max_window)) {
+    Prefetch(range, *records, now);
+  } else {
+    Prefetch(range.map, pattern_.Note(range.offset, range.end(), limit, max_window), now);
+  }
   return parts;
+}
+
+void ReadAhead::Prefetch(const FileRange& like, StridePattern::Advice advice, absl::Time now) {
+  std::vector<FileRange> ranges;
+  for (uint64_t i = 0; i < advice.count; ++i) {
+    const uint64_t offset = advice.begin + (i * advice.step);
+    const auto next = segments_.upper_bound(offset);
+    if (next != segments_.end() && next->second.begin() < offset + like.length) continue;
+    ranges.push_back({.map = like.map, .offset = offset, .length = like.length});
+  }
+  if (ranges.empty()) return;
+  const size_t count = ranges.size();
+  const auto read = std::make_shared<const RangeRead>(path_.targets, std::move(ranges));
+  for (size_t index = 0; index < count; ++index) {
+    segments_[read->range(index).end()] = {.read = read,
+                                           .index = index,
+                                           .unserved = like.length,
+                                           .last_use = now,
+                                           .charge = {path_.read_ahead, like.length}};
+  }
 }
 
 void ReadAhead::Prefetch(const ExtentMapPtr& map, ReadPattern::Advice advice, absl::Time now) {
   for (uint64_t at = advice.begin; at < advice.end && !path_.read_ahead.Spent();) {
     uint64_t to = std::min(RoundDown(at, advice.unit) + advice.unit, advice.end);
     if (const auto next = segments_.upper_bound(at); next != segments_.end()) {
-      const uint64_t begin = next->second.read->range(0).offset;
+      const uint64_t begin = next->second.begin();
       if (begin <= at) {  // Another stream has been here.
         at = next->first;
         continue;
@@ -79,6 +106,7 @@ void ReadAhead::DropOlderThan(absl::Time time) {
   const std::scoped_lock lock(mutex_);
   if (std::erase_if(segments_, [&](const auto& entry) { return entry.second.last_use < time; })) {
     pattern_.ForgetAdvice();
+    strides_ = {};
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 namespace millrace::client {
 
@@ -37,6 +38,28 @@ class ReadPattern {
 
   std::array<Stream, 16> streams_;
   uint64_t uses_ = 0;
+};
+
+// Finds reads of one length at even steps, as when ranks take turns through one file.
+class StridePattern {
+ public:
+  // Fetch `count` records like the last one, from `begin` on.
+  struct Advice {
+    uint64_t begin = 0;
+    uint64_t step = 0;
+    uint64_t count = 0;
+  };
+
+  // As ReadPattern::Note, but it gives nothing unless the read continues such a run. It advises
+  // many records at a time, so that they share requests.
+  std::optional<Advice> Note(uint64_t begin, uint64_t end, uint64_t limit, uint64_t max_window);
+
+ private:
+  uint64_t begin_ = 0;  // Of the last read.
+  uint64_t length_ = 0;
+  uint64_t step_ = 0;
+  uint64_t run_ = 0;    // How often that step has been repeated.
+  uint64_t ahead_ = 0;  // Records advised and not yet read.
 };
 
 }  // namespace millrace::client

@@ -17,12 +17,14 @@
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/message_socket.h"
+#include "common/spinner.h"
 #include "proto/session.pb.h"
 
 namespace millrace::client {
 namespace {
 
 constexpr int kConnectMillis = 5000;
+constexpr absl::Duration kSleepToRead = absl::Milliseconds(2);
 
 absl::Status StreamBroken() { return Error(ECONNRESET, "the connection was given up"); }
 
@@ -85,7 +87,14 @@ class SocketStream final : public Stream {
     if (!lock || !open_) return;
     Watch(EPOLL_CTL_MOD, socket_->fd(), 0);
     const absl::Time end = Clock::Real().Now() + limit;
-    while (Deliver() && !done && Clock::Real().Now() < end) std::this_thread::yield();
+    while (Deliver() && !done) {
+      const absl::Time now = Clock::Real().Now();
+      if (now >= end) break;
+      if (spinner_.Spin(now)) continue;
+      pollfd readable{.fd = socket_->fd(), .events = POLLIN};
+      const timespec left = absl::ToTimespec(end - now + kSleepToRead);
+      ppoll(&readable, 1, &left, nullptr);
+    }
     Watch(EPOLL_CTL_MOD, socket_->fd(), EPOLLIN);
   }
 
@@ -169,6 +178,7 @@ class SocketStream final : public Stream {
   std::mutex writing_;
   std::unique_ptr<MessageSocket> socket_;         // Set under both. Each guards one direction.
   std::optional<proto::ClientMessage> greeting_;  // Guarded by writing_. Until there is a socket.
+  Spinner spinner_;                               // Guarded by reading_.
   bool open_ = false;                             // Guarded by reading_.
   absl::Status failure_ = StreamBroken();         // Guarded by reading_.
   std::thread thread_;

@@ -10,9 +10,18 @@
 
 #include "common/error.h"
 #include "common/message_socket.h"
+#include "common/spinner.h"
 #include "metad/session.h"
 
 namespace millrace::metad {
+namespace {
+
+// While calls follow one another this closely, the lane waits a moment for the next before it
+// sleeps.
+constexpr absl::Duration kBackToBack = absl::Microseconds(250);
+constexpr absl::Duration kStayAwake = absl::Microseconds(100);
+
+}  // namespace
 
 // Any thread may ask something of it. It reports to its session on the lane's thread.
 class Lane::Connection final : public Transport, public std::enable_shared_from_this<Connection> {
@@ -153,8 +162,17 @@ void Lane::Run() {
   pthread_setname_np(pthread_self(), "lane");
   std::array<epoll_event, 64> events{};
   std::vector<ConnectionPtr> turn;
+  Spinner spinner;
+  absl::Time last_event = absl::InfinitePast();
+  absl::Time awake_until = absl::InfinitePast();
   for (std::unique_lock lock(mutex_); !stopping_ || !connections_.empty(); lock.lock()) {
-    asleep_ = ready_.empty() && !stopping_;
+    bool sleeps = ready_.empty() && !stopping_;
+    if (const absl::Time now = Clock::Real().Now(); sleeps && now < awake_until) {
+      lock.unlock();
+      sleeps = !spinner.Spin(now);
+      lock.lock();
+    }
+    asleep_ = sleeps && ready_.empty() && !stopping_;
     const int timeout = asleep_ ? -1 : 0;
     lock.unlock();
     const int count = epoll_wait(epoll_.get(), events.data(), events.size(), timeout);
@@ -172,6 +190,10 @@ void Lane::Run() {
     }
     for (const ConnectionPtr& connection : turn) Attend(connection);
     turn.clear();
+    if (count > 0) {
+      const absl::Time now = Clock::Real().Now();
+      if (now - std::exchange(last_event, now) < kBackToBack) awake_until = now + kStayAwake;
+    }
     if (!stopping) continue;
     for (const auto& [key, connection] : connections_) connection->Break();
   }
