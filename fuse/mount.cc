@@ -141,7 +141,11 @@ absl::Status Initialize(fuse_session* session) {
 // A mapping reads without asking, so other clients' writes must be looked for.
 void CheckPages(Mounted& mount) {
   for (const InodeId inode : mount.kernel.TakeUncheckedFiles()) {
-    client::Context context{.patience = Patience(absl::Milliseconds(kPageCheckMillis))};
+    // This may flush appends. Running out of patience would lose them, but an interruption does
+    // not.
+    client::Context context{
+        .patience = Patience(
+            absl::InfiniteDuration(), [] { return true; }, absl::Milliseconds(kPageCheckMillis))};
     context.who.set_checked(true);
     const absl::StatusOr<client::NodePtr> node = mount.files->GetAttr(context, inode);
     if (mount.stopping || Patience::RanOut(node.status())) return;

@@ -156,6 +156,9 @@ TEST_F(ServerTest, HangsUpOnGarbageAndServesOn) {
   Connection oversized(*server, "MILL\xff\xff\xff\x7f");
   EXPECT_EQ(oversized.Receive().error().code(), EMSGSIZE);
   oversized.AwaitEnd();
+  Connection long_greeting(*server);
+  long_greeting.SendRaw(std::string("\0\0\x10\0", 4));
+  EXPECT_EQ(long_greeting.Receive().error().code(), EMSGSIZE);
   Connection(*server, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").AwaitEnd();
   for (int seed = 0; seed < 8; ++seed) {
     Connection(*server, Noise(seed, 1000)).AwaitEnd();

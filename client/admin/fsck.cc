@@ -252,8 +252,11 @@ class FsckRun {
   absl::Status Salvage() {
     RETURN_IF_ERROR(Seek(findings().lost_blobs));
     if (report_.relocated_blobs == 0) return absl::OkStatus();
+    const size_t lost = findings().lost_blobs.size();
     RETURN_IF_ERROR(InspectAnew());
-    return Repair();
+    // metad may have declined some.
+    report_.relocated_blobs = lost - std::min(lost, findings().lost_blobs.size());
+    return report_.relocated_blobs == 0 ? absl::OkStatus() : Repair();
   }
 
   // Tells a restored metad where its blobs have gone since the backup.

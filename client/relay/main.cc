@@ -73,8 +73,12 @@ class MetadSide final : Stream::Listener {
     channel_.Send(event);
   }
 
+  // The stream may close between a write and this, and the news of that must be the last.
   void OnWritten() override {
-    Update(/*open=*/true);
+    const std::scoped_lock lock(mutex_);
+    if (!open_) return;
+    writing_ = false;
+    changed_.notify_all();
     proto::FromRelay event;
     event.set_written(true);
     channel_.Send(event);

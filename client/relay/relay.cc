@@ -82,6 +82,7 @@ class RunningRelay final : public Relay {
         continue;
       }
       const std::scoped_lock lock(delivering_);
+      if (listener_ == nullptr) continue;
       if (event.has_message()) listener_->OnMessage(*event.mutable_message());
       if (event.has_written()) listener_->OnWritten();
       if (event.has_closed()) NoteClosed(FromProto(event.closed()));

@@ -112,7 +112,7 @@ absl::Status WriteBackup(const View& view, const proto::BackupPiece::Head& head,
         bytes += key.size() + value.size();
         if (bytes < kPieceBytes) return true;
         bytes = 0;
-        RETURN_IF_ERROR(flush());
+        if (absl::Status sent = flush(); !sent.ok()) return sent;
         return true;
       }));
   piece.set_total_pairs(pairs);

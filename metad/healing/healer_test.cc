@@ -114,7 +114,7 @@ TEST_F(HealerTest, BlobsThatCannotBeMendedLeaveRoomForOneThatCan) {
     }
     ASSERT_FALSE(Administer("mend {" + copies + "}").has_error());
   }
-  ASSERT_EQ(metad_.Status().bad_copies(), 16 * kChunks);
+  ASSERT_EQ(metad_.Status().lost_blobs(), 16);
   const proto::BlobRecord rotten = RecordOf(Write(kChunk));
   client_.Do("report_bad_chunk { blob: $0 target: $1 }", rotten.id(), rotten.targets(0));
   EXPECT_EQ(metad_.Status().degraded_blobs(), 1);

@@ -160,6 +160,26 @@ TEST_F(MovesTest, ADriveThatComesBackKeepsTheLastCopyOfWhatHasMovedOnAndBeenLost
   ExpectWhole();
 }
 
+TEST_F(MovesTest, AQueuedOrderSparesAColumnThatFsckHasFoundSince) {
+  const uint64_t blob = Write(4 * kChunk, "copies: 1 stripe_width: 1 chunk_size: 65536");
+  const uint32_t first = RecordOf(blob).targets(0);
+  Apply(blob, "copies: 1 stripe_width: 2 chunk_size: 65536");
+  const auto [worker, order] = AwaitMove();
+  Copy(worker, order);
+  Beat(worker);
+  for (const uint32_t target : order.to().targets()) {
+    if (target != first) Destroy(target);
+  }
+  ASSERT_EQ(Administer(absl::Substitute("mend { found { id: $0 size: 262144 chunk_size: 65536 "
+                                        "copies: 1 targets: $1 } }",
+                                        blob, first))
+                .warnings_size(),
+            0);
+  Beat(first);
+  Work(first);
+  EXPECT_EQ(drives_[first].chunks.size(), 4);
+}
+
 TEST_F(MovesTest, ARemovedTargetThatStillRunsIsNoReasonToRemoveAnother) {
   const proto::BlobRecord blob = RecordOf(Write(kChunk));
   EXPECT_EQ(Change(blob.targets(0), "REMOVE_DEAD"), 0);

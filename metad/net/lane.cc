@@ -1,5 +1,6 @@
 #include "metad/net/lane.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -9,6 +10,7 @@
 #include <optional>
 
 #include "common/error.h"
+#include "common/limits.h"
 #include "common/message_socket.h"
 #include "common/spinner.h"
 #include "metad/session.h"
@@ -20,6 +22,8 @@ namespace {
 // sleeps.
 constexpr absl::Duration kBackToBack = absl::Microseconds(250);
 constexpr absl::Duration kStayAwake = absl::Microseconds(100);
+
+constexpr uint32_t kLargestGreeting = 16 * kKiB;
 
 }  // namespace
 
@@ -84,7 +88,22 @@ class Lane::Connection final : public Transport, public std::enable_shared_from_
     if (!sending_) written_ = sent.ok();
   }
 
+  // Whoever has not said Hello gets little memory. Gives whether the first message may be read.
+  bool AdmitGreeting() {
+    uint32_t length = 0;
+    const ssize_t count = recv(fd(), &length, sizeof length, MSG_PEEK | MSG_DONTWAIT);
+    pollfd ended{.fd = fd(), .events = POLLRDHUP};
+    if (count != sizeof length && poll(&ended, 1, 0) == 1) return true;  // Reading meets the end.
+    admitted_ = count == sizeof length && length <= kLargestGreeting;
+    readable_ = admitted_;
+    if (count == sizeof length && !admitted_) {
+      session_->OnEndOfMessages(Error(EMSGSIZE, "the first message is larger than 16 KiB"));
+    }
+    return admitted_;
+  }
+
   void Receive() {
+    if (!admitted_ && !AdmitGreeting()) return;
     const absl::StatusOr<std::optional<std::string_view>> bytes = socket_.Receive();
     readable_ = bytes.ok() && bytes->has_value();
     if (ErrnoOf(bytes.status()) == EMSGSIZE) return session_->OnEndOfMessages(bytes.status());
@@ -104,6 +123,7 @@ class Lane::Connection final : public Transport, public std::enable_shared_from_
   MessageSocket socket_;  // Its sending side is guarded by mutex_.
   const std::shared_ptr<Session> session_;
   bool readable_ = true;
+  bool admitted_ = false;
 
   std::mutex mutex_;  // Guards all below.
   bool wants_message_ = true;

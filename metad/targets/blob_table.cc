@@ -170,10 +170,11 @@ absl::StatusOr<DeleteOrders> BlobTable::ExchangeOrders(TargetId target, const De
   DeleteOrders doubtful;  // A sweep does their work later, if it is still to be done.
   for (proto::DeleteOrder& order : queued) {
     Transaction transaction(store_);
+    transaction.LockBlobs();
     proto::StoredBlob blob;
     const absl::StatusOr<bool> found = FindBlob(transaction.view(), BlobId(order.blob()), blob);
     const proto::BlobRecord& record = blob.record();
-    const bool has_come_back = record.generation() > order.generation() && !order.has_keep() &&
+    const bool has_come_back = record.generation() > order.generation() &&
                                order.first_chunk() == 0 && Names(record, target.value());
     const bool is_safe =
         found.ok() && (!*found || (!has_come_back && census_.CanRead(transaction, record, down)));

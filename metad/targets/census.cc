@@ -17,7 +17,14 @@ namespace {
 
 constexpr int kBlobsPerStep = 1024;
 constexpr int kStepsPerCount = 64;
+// Blobs that cannot be mended keep their marks, and so have an allowance of their own.
 constexpr uint64_t kMaxBadCopies = 16384;
+constexpr uint64_t kMaxHopelessBlobs = 65536;
+constexpr uint64_t kCopiesPerHopelessBlob = 8;
+
+uint64_t MostBadCopies(uint64_t hopeless) {
+  return kMaxBadCopies + (kCopiesPerHopelessBlob * std::min(hopeless, kMaxHopelessBlobs));
+}
 
 }  // namespace
 
@@ -57,6 +64,7 @@ void Census::Classify(BlobId id) {
 bool Census::CanRead(Transaction& transaction, const proto::BlobRecord& blob,
                      const TargetSet& absent) const {
   transaction.LockBlobs();
+  if (bad_copies_ >= MostBadCopies(hopeless_.size())) return false;  // Reports are being dropped.
   const auto bad = bad_.find(BlobId(blob.id()));
   return bad == bad_.end() ? IsReadable(blob, absent)
                            : IsReadable(blob, absent, bad->second.copies);
@@ -120,17 +128,13 @@ absl::StatusOr<bool> Census::NoteBadCopy(Transaction& transaction, BlobId blob, 
       (known != bad_.end() && known->second.copies.contains({chunk, target.value()}))) {
     return false;
   }
-  if (bad_copies_ >= kMaxBadCopies) {
-    if (hopeless_.empty() || hopeless_.contains(blob)) return false;
-    const BadBlob& forgotten = bad_.at(*hopeless_.begin());
-    NoteMoved(transaction, forgotten.record, forgotten.record, forgotten.copies);
-  }
+  if (hopeless_.contains(blob) || bad_copies_ >= MostBadCopies(hopeless_.size())) return false;
   transaction.Put(Key(Table::kBadChunks, blob, chunk, target), std::string());
   transaction.OnCommit([this, record, chunk, target] {
     BadBlob& bad = bad_[BlobId(record.id())];
     bad.record = record;
     if (bad.copies.emplace(chunk, target.value()).second) ++bad_copies_;
-    if (!hopeless_.contains(BlobId(record.id()))) Classify(BlobId(record.id()));
+    Classify(BlobId(record.id()));
     // Logs ever more rarely: a failing drive has many.
     if (std::has_single_bit(++reports_)) {
       spdlog::warn("chunk {} of blob {} is bad on target {} ({} bad copies so far)", chunk,

@@ -77,7 +77,7 @@ class Census {
   uint64_t counted_below_ = UINT64_MAX;  // counts_ covers the blobs with lower ids.
   BlobCounts counts_;                    // As if no copy were bad.
   std::map<BlobId, BadBlob> bad_;
-  std::set<BlobId> hopeless_;  // Those of bad_ that cannot be mended, and so give way to others.
+  std::set<BlobId> hopeless_;  // Those of bad_ that cannot be mended.
   uint64_t bad_copies_ = 0;
   uint64_t reports_ = 0;
 };

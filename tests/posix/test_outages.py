@@ -53,6 +53,22 @@ def contenders(a, b):
     return list(zip(holders, others, strict=True))
 
 
+def test_appends_outlast_targets_that_stall(cluster):
+    """The mount's look at open files, each second, flushes appends but must not give them up."""
+    log = cluster.mount() / "log"
+    targets = [name for name in cluster.pids() if name.startswith("stored")]
+    record = noise(1, 8192)
+    create(log)
+    with opened(log, os.O_WRONLY | os.O_APPEND) as fd:
+        os.write(fd, record)
+        time.sleep(2.5)  # Its next look then comes before the background flush.
+        cluster.freeze(*targets)
+        os.write(fd, record)
+        time.sleep(2.5)
+        cluster.thaw(*targets)
+    assert log.read_bytes() == 2 * record
+
+
 def test_locks_and_waits_survive_a_restart(cluster):
     a, b = cluster.mount(), cluster.mount()
     pairs = contenders(a, b)

@@ -5,8 +5,10 @@ import pytest
 from scripts import relays, samples, write_script
 
 SCRIPT = """
-import multiprocessing, sys, zlib
+import faulthandler, multiprocessing, sys, zlib
 import millrace
+
+faulthandler.enable()
 
 def work(dataset, loader, file, buffer, name):
     with millrace.open(f"millrace:///{name}", "wb", atomic=True) as out:
@@ -26,7 +28,7 @@ def start(*arguments):
     process = multiprocessing.get_context(arguments[2]).Process(target=child, args=arguments)
     process.start()
     process.join()
-    assert process.exitcode == 0
+    assert process.exitcode == 0, process.exitcode
 
 if __name__ == "__main__":
     dataset = millrace.Dataset(sys.argv[1])
