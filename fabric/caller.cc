@@ -30,6 +30,7 @@ namespace {
 // new call seldom needs to wake it.
 constexpr absl::Duration kTick = absl::Milliseconds(100);
 constexpr absl::Duration kShortestTick = absl::Milliseconds(1);
+constexpr absl::Duration kLinger = absl::Seconds(3);
 
 class FabricCaller final : public Caller {
  public:
@@ -108,6 +109,7 @@ class FabricCaller final : public Caller {
       lock.lock();
     }
 
+    if (interface_.provider != "tcp") Linger(lock);
     context_.endpoint.reset();
     for (auto& [name, link] : links_) {
       link.Disconnect();
@@ -117,6 +119,24 @@ class FabricCaller final : public Caller {
   }
 
   // The rest need mutex_.
+
+  // Over verbs, libfabric can crash if completions arrive while an endpoint is being closed. So
+  // the calls that have been sent get their answers first, as long as those keep coming.
+  void Linger(std::unique_lock<std::mutex>& lock) {
+    for (auto& [name, link] : links_) link.FailQueued(Cancelled());
+    const auto is_busy = [](const auto& entry) { return entry.second.busy(); };
+    for (absl::Time heard = Clock::Real().Now();;) {
+      Receive();
+      const absl::Time now = Clock::Real().Now();
+      if (!context_.outcomes.empty()) heard = now;
+      Deliver(lock);
+      if (std::ranges::none_of(links_, is_busy) || now - heard > kLinger) return;
+      const absl::Duration limit = std::min(context_.endpoint->PrepareToWait(), kTick);
+      lock.unlock();
+      loop_->Wait(limit);
+      lock.lock();
+    }
+  }
 
   void Receive() {
     const std::vector<Message>& messages = context_.endpoint->Poll().messages;

@@ -23,7 +23,6 @@
 #include "metad/net/service.h"
 #include "metad/reclaim.h"
 #include "metad/targets/layout.h"
-#include "spdlog/spdlog.h"
 
 namespace millrace::metad {
 namespace {
