@@ -50,7 +50,7 @@ void AddOptions(CLI::App& app, ServerOptions& options) {
       ->capture_default_str();
   app.add_flag("--insecure", options.insecure, "Listen beyond loopback, with no authentication");
   AddParsed(app, "--cache-size", options.cache_bytes, ParseSize,
-            "Memory for metadata, at least 16M (default: 256M)")
+            "Memory for metadata, at least 16M (default: an eighth of the machine's)")
       ->type_name("SIZE");
   AddSeconds(app, "--lease", options.lease, "How long a silent client may hold others up");
   AddSeconds(app, "--client-timeout", options.client_timeout,

@@ -1,6 +1,7 @@
 // A whole metad, running in this process. core.h is the place to start reading how it works.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "common/erasure_code.h"
 #include "common/host_port.h"
 #include "common/limits.h"
+#include "common/machine.h"
 
 namespace millrace::metad {
 
@@ -29,7 +31,7 @@ struct ServerOptions {
   absl::Duration client_timeout = absl::Seconds(30);
 
   absl::Duration repair_delay = absl::Minutes(10);  // From when a target was last heard.
-  uint64_t cache_bytes = 256 * kMiB;
+  uint64_t cache_bytes = std::max(MemoryBytes() / 8, 256 * kMiB);
   bool insecure = false;  // Allow an address other than loopback.
 };
 

@@ -43,10 +43,12 @@ class SyncOldLog final : public rocksdb::EventListener {
 };
 
 rocksdb::Options Tuned(uint64_t cache_bytes) {
-  // The memtables come out of the same budget: one that fills, and one that is being written out.
-  const uint64_t memtable_bytes = std::clamp(cache_bytes / 8, 4 * kMiB, 128 * kMiB);
+  // The budget also covers the memtables, and what the allocator and the cache of inodes take.
+  constexpr int kMemtables = 3;
+  const uint64_t memtable_bytes = std::clamp(cache_bytes / 16, 2 * kMiB, 32 * kMiB);
+  const uint64_t block_bytes = (cache_bytes / 4 * 3) - (kMemtables * memtable_bytes);
   rocksdb::BlockBasedTableOptions table;
-  table.block_cache = rocksdb::NewLRUCache(cache_bytes - (2 * memtable_bytes));
+  table.block_cache = rocksdb::HyperClockCacheOptions(block_bytes).MakeSharedCache();
   // Whole, the index or the filter of a large file crowds a shard of the cache, and is read again
   // for each key.
   table.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
@@ -60,7 +62,7 @@ rocksdb::Options Tuned(uint64_t cache_bytes) {
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kLZ4Compression;
   options.write_buffer_size = memtable_bytes;
-  options.max_write_buffer_number = 3;
+  options.max_write_buffer_number = kMemtables;
   // Most keys come right after the last one of their table.
   options.memtable_insert_with_hint_prefix_extractor.reset(rocksdb::NewFixedPrefixTransform(1));
   options.memtable_whole_key_filtering = true;

@@ -78,6 +78,7 @@ rocksdb::Options MakeOptions(rocksdb::Env* env) {
   rocksdb::BlockBasedTableOptions table;
   table.block_cache = rocksdb::NewLRUCache(32 * kMiB, /*num_shard_bits=*/2);
   table.cache_index_and_filter_blocks = true;
+  table.pin_l0_filter_and_index_blocks_in_cache = true;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));  // Each write looks for its key.
 
   rocksdb::Options options;
