@@ -86,6 +86,22 @@ double KernelCache::AttrTimeout(const proto::Attr& attr) {
   return absl::ToDoubleSeconds(cache_->TrustLeft(directory));
 }
 
+double KernelCache::NewFileTimeout(const proto::Attr& attr) {
+  {
+    const absl::Time now = Clock::Real().Now();
+    const std::scoped_lock lock(mutex_);
+    const auto file = known_.find(InodeId(attr.inode()));
+    const auto directory = known_.find(InodeId(attr.parent()));
+    if (file == known_.end() || directory == known_.end() || now < directory->second.quiet_from) {
+      return 0;
+    }
+    file->second.attrs_cached = true;
+    file->second.attrs_lapse = now + kIntake + kBrief;
+    file->second.created_in = directory->first;
+  }
+  return absl::ToDoubleSeconds(std::min(cache_->TrustLeft(attr), kBrief));
+}
+
 double KernelCache::NameTimeout(InodeId directory, std::string_view name, InodeId inode,
                                 bool listed) {
   if (client::IsFrozen(directory) || client::IsSnapshotList(inode)) return kForever;
@@ -151,7 +167,9 @@ void KernelCache::NoteRelease(InodeId inode) {
   const std::scoped_lock lock(mutex_);
   const auto found = known_.find(inode);
   if (found == known_.end() || found->second.handles == 0) return;
-  if (--found->second.handles == 0) open_files_.erase(inode);
+  if (--found->second.handles != 0) return;
+  open_files_.erase(inode);
+  found->second.attrs_lapse = absl::InfinitePast();
 }
 
 void KernelCache::Revalidate(const proto::Attr& attr) {
@@ -210,8 +228,11 @@ void KernelCache::OnDropped(const client::Cache::Dropped& dropped) {
   std::unique_lock lock(mutex_);
   for (const InodeId inode : dropped.inodes) {
     const auto found = known_.find(inode);
-    if (found != known_.end() && std::exchange(found->second.attrs_cached, false)) {
-      stale.push_back(inode);
+    if (found == known_.end()) continue;
+    if (std::exchange(found->second.attrs_cached, false)) stale.push_back(inode);
+    if (const auto parent = known_.find(found->second.created_in); parent != known_.end()) {
+      parent->second.names_lapse = std::max(parent->second.names_lapse, found->second.attrs_lapse);
+      names_lapse_ = std::max(names_lapse_, found->second.attrs_lapse);
     }
   }
   for (const InodeId directory : dropped.directories) {

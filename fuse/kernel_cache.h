@@ -57,6 +57,9 @@ class KernelCache {
   void Forget(InodeId inode, uint64_t count);
 
   double AttrTimeout(const proto::Attr& attr);
+  // For a file that is created and opened, whose attributes the kernel needs at once. Until it has
+  // taken in the reply they cannot be invalidated, so they are kept briefly, as names are.
+  double NewFileTimeout(const proto::Attr& attr);
   // The kernel dates the names of a listing when it takes them in, so no epoch can overrule them.
   double NameTimeout(InodeId directory, std::string_view name, InodeId inode, bool listed = false);
 
@@ -108,6 +111,8 @@ class KernelCache {
     std::optional<uint64_t> stirred;
     absl::Time names_lapse;  // When the kernel has surely let go of its brief names.
     absl::Time quiet_from;
+    absl::Time attrs_lapse;  // Of a new file, until the kernel shows that it has the inode.
+    InodeId created_in;
     uint32_t handles = 0;
     bool read_lately = false;
     bool was_opened = false;

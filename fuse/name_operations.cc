@@ -84,11 +84,13 @@ absl::StatusOr<std::unique_ptr<client::Handle>> OpenLoser(Request& request,
 }
 
 absl::StatusOr<std::unique_ptr<client::Handle>> CreateOrOpen(Request& request,
-                                                             const proto::Create& call, int flags) {
+                                                             const proto::Create& call, int flags,
+                                                             bool& is_new) {
   client::FileSystem& files = request.files();
   for (int attempt = 0; attempt < kMaxCreateAttempts; ++attempt) {
     absl::StatusOr<NodePtr> node = files.Create(request.context(), call);
-    if (node.ok()) return files.OpenCreated(request.context(), *std::move(node), flags);
+    is_new = node.ok();
+    if (is_new) return files.OpenCreated(request.context(), *std::move(node), flags);
     if (ErrnoOf(node.status()) == ESTALE) return Error(ENOENT);
     if (ErrnoOf(node.status()) != EEXIST || (flags & O_EXCL) != 0) return node.status();
 
@@ -106,10 +108,12 @@ void Create(fuse_req_t raw, fuse_ino_t parent, const char* name, mode_t mode,
   Request request(raw);
   request.Serve([&]() -> absl::Status {
     const proto::Create call = NewCreate(request, parent, name, mode);
-    ASSIGN_OR_RETURN(auto handle, CreateOrOpen(request, call, info->flags & ~O_SYNC));
+    bool is_new = false;
+    ASSIGN_OR_RETURN(auto handle, CreateOrOpen(request, call, info->flags & ~O_SYNC, is_new));
     const NodePtr node = handle->LastKnown();
-    const fuse_entry_param entry = request.Entry(parent, name, node->attr, Source::kChange);
+    fuse_entry_param entry = request.Entry(parent, name, node->attr, Source::kChange);
     request.mount().Keep(std::move(handle), *info);
+    if (is_new) entry.attr_timeout = request.kernel().NewFileTimeout(node->attr);
     if (fuse_reply_create(raw, &entry, info) != 0) {
       request.mount().Release(*info);
       request.mount().Forget(entry.ino, 1);
