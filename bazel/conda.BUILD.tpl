@@ -97,6 +97,11 @@ cc_library(
 )
 
 cc_library(
+    name = "openssl",
+    linkopts = ["-lssl", "-lcrypto"],
+)
+
+cc_library(
     name = "spdlog",
     defines = ["SPDLOG_COMPILED_LIB", "SPDLOG_SHARED_LIB", "SPDLOG_FMT_EXTERNAL"],
     linkopts = ["-lspdlog", "-lfmt"],

@@ -37,12 +37,19 @@ absl::Status Unexpected(const proto::Response&) { return Error(EPROTO, "an answe
 
 absl::StatusOr<std::unique_ptr<BareClient>> BareClient::Connect(const ClusterConfig& cluster) {
   ASSIGN_OR_RETURN(UniqueFd socket, Dial(cluster.metads.front()));
-  auto client = std::make_unique<BareClient>(std::move(socket));
+  auto client = std::make_unique<BareClient>(
+      std::move(socket), cluster.is_secure() ? kTlsSessionPreamble : kSessionPreamble);
+  if (cluster.is_secure()) {
+    ASSIGN_OR_RETURN(const TlsContext tls, TlsContext::ForClient(cluster.certificate));
+    client->socket_.Encrypt(tls);
+    RETURN_IF_ERROR(client->socket_.ShakeHands(absl::Milliseconds(kAwaitMillis)));
+  }
   proto::ClientMessage message;
   proto::Hello& hello = *message.mutable_hello();
   hello.set_min_protocol(kMinProtocol);
   hello.set_max_protocol(kMaxProtocol);
   hello.set_cluster(cluster.id);
+  hello.set_token(cluster.TokenToShow());
   hello.set_description("metad_load");
   RETURN_IF_ERROR(client->Write(message));
   while (!client->welcomed_) {
@@ -53,6 +60,7 @@ absl::StatusOr<std::unique_ptr<BareClient>> BareClient::Connect(const ClusterCon
 }
 
 BareClient::~BareClient() {
+  if (!welcomed_) return;
   proto::ClientMessage message;
   message.set_goodbye(true);
   Write(message).IgnoreError();

@@ -19,7 +19,7 @@ class BareClient {
   // Returns once it is registered.
   static absl::StatusOr<std::unique_ptr<BareClient>> Connect(const ClusterConfig& cluster);
 
-  explicit BareClient(UniqueFd socket) : socket_(std::move(socket), kSessionPreamble) {}
+  BareClient(UniqueFd socket, std::string_view preamble) : socket_(std::move(socket), preamble) {}
   ~BareClient();
 
   int fd() const { return socket_.fd(); }

@@ -21,7 +21,8 @@ absl::StatusOr<Blob> Blob::FromProto(const proto::BlobRecord& record) {
             .generation = record.generation(),
             .data_shards = record.data_shards(),
             .parity_shards = record.parity_shards(),
-            .first_chunk = record.first_chunk()};
+            .first_chunk = record.first_chunk(),
+            .write_grant = record.write_grant()};
   blob.targets.reserve(record.targets_size());
   for (const uint32_t target : record.targets()) blob.targets.emplace_back(target);
   return blob;

@@ -45,6 +45,7 @@ struct Blob {
   uint32_t parity_shards = 0;
   uint32_t first_chunk = 0;
   std::vector<TargetId> targets;
+  uint64_t write_grant = 0;
 };
 
 }  // namespace millrace::blob

@@ -80,10 +80,17 @@ void Read::Cut(std::span<const Range> ranges) {
                     [](const Part& part) { return std::tie(part.chunk, part.frames.offset); });
   for (size_t i = 0; i < parts.size(); ++i) {
     const ChunkPart& frames = parts[i].frames;
-    if (i == 0 || parts[i].chunk != parts[i - 1].chunk ||
-        frames.offset > pieces_.back().offset + pieces_.back().length) {
-      pieces_.push_back(
-          {.blob = parts[i].range->blob, .chunk = frames.chunk, .offset = frames.offset});
+    const Range& range = *parts[i].range;
+    const auto joins = [&](const Piece& last) {
+      const uint32_t end = last.offset + last.length;
+      return parts[i].chunk == parts[i - 1].chunk &&
+             frames.offset + (range.grant == last.grant ? 0 : frames.length) <= end;
+    };
+    if (i == 0 || !joins(pieces_.back())) {
+      pieces_.push_back({.blob = range.blob,
+                         .chunk = frames.chunk,
+                         .offset = frames.offset,
+                         .grant = range.grant});
     }
     Piece& piece = pieces_.back();
     const uint32_t start = frames.offset - piece.offset;
@@ -95,7 +102,8 @@ void Read::Cut(std::span<const Range> ranges) {
 
 absl::Status Read::Await(Patience& patience) {
   std::unique_lock lock(mutex_);
-  return patience.Await(finished_, lock, [&] { return unfinished_ == 0; }, "the targets");
+  return patience.Await(
+      finished_, lock, [&] { return unfinished_ == 0; }, "the targets");
 }
 
 bool Read::AwaitFor(absl::Duration limit) {
@@ -192,6 +200,7 @@ void Read::Send(TargetId target, Pieces pieces, size_t size) {
     range->set_chunk(piece->chunk);
     range->set_offset(piece->offset);
     range->set_length(piece->length);
+    if (piece->grant) piece->grant.ToProto(range->mutable_grant());
   }
   const fabric::Slice data{.buffer = *std::move(buffer), .length = size};
   targets_.Call(target, request, data, attempt_,
@@ -233,7 +242,7 @@ void Read::Receive(TargetId target, const Pieces& pieces, const fabric::Slice& d
 absl::Status Read::ReportBadCopy(const Piece& piece, TargetId target, int code) {
   const std::string copy = absl::StrCat("chunk ", piece.chunk, " of blob ", piece.blob->id.value(),
                                         " on ", targets_.Label(target));
-  targets_.ReportBadChunk(piece.blob->id, piece.chunk, target);
+  targets_.ReportBadChunk(piece.blob->id, piece.chunk, target, piece.grant);
   if (code == ENOENT) return Error(ENOENT, copy + " is missing");
   const std::string damage = code == EBADMSG
                                  ? copy + " does not match its checksum"

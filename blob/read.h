@@ -1,10 +1,10 @@
 // Reading ranges of blobs.
 //
-// A read cuts its ranges at chunk boundaries, joins the pieces that touch, picks a copy for each,
-// and sends each target one request for all of its pieces. It checks every frame. A piece that
-// fails moves on to its next copy, in a new buffer, until each copy has been tried once. With an
-// erasure code it is computed from the same range of other shards instead. Whether to
-// try again after that is up to the caller, who may first want a newer record.
+// A read cuts its ranges at chunk boundaries, joins the pieces that touch and that one grant
+// covers, picks a copy for each, and sends each target one request for all of its pieces. It checks
+// every frame. A piece that fails moves on to its next copy, in a new buffer, until each copy has
+// been tried once. With an erasure code it is computed from the same range of other shards instead.
+// Whether to try again after that is up to the caller, who may first want a newer record.
 #pragma once
 
 #include <condition_variable>
@@ -18,6 +18,7 @@
 #include "blob/blob.h"
 #include "blob/targets.h"
 #include "common/patience.h"
+#include "common/trust/grant.h"
 
 namespace millrace::blob {
 
@@ -25,6 +26,7 @@ struct Range {
   std::shared_ptr<const Blob> blob;
   uint64_t offset = 0;
   uint64_t length = 0;
+  Grant grant = {};
 };
 
 // Thread-safe. Dropping it does not stop it.
@@ -65,6 +67,7 @@ class Read : public std::enable_shared_from_this<Read> {
     uint32_t chunk = 0;
     uint32_t offset = 0;
     uint32_t length = 0;
+    Grant grant = {};
     Piece* serves = nullptr;  // If this is read only to compute that one.
 
     // Guarded by mutex_, until it is finished.

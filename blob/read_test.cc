@@ -110,8 +110,8 @@ class ReadTest : public testing::Test {
   FakeFabric* fabric_ = nullptr;
   std::unique_ptr<Targets> targets_ = FakeFabric::NewTargets(
       4,
-      {.report_bad_chunk = [this](BlobId, uint32_t chunk,
-                                  TargetId target) { reports_.emplace(chunk, target.value()); }},
+      {.report_bad_chunk = [this](BlobId, uint32_t chunk, TargetId target,
+                                  const Grant&) { reports_.emplace(chunk, target.value()); }},
       fabric_);
 };
 

@@ -29,6 +29,7 @@ bool Read::AskOtherShards(Piece& piece, Pieces& ask) {
                                               .chunk = first + shard,
                                               .offset = piece.offset,
                                               .length = length,
+                                              .grant = piece.grant,
                                               .serves = &piece,
                                               .finished = length == 0});
     piece.shards.push_back(&other);

@@ -33,7 +33,15 @@ void DescribeWrite(const Blob& blob, uint32_t chunk, std::span<const char> bytes
   description.set_chunk(chunk);
   description.set_generation(blob.generation);
   description.set_length(bytes.size());
-  description.set_blob_offset(blob.stripes().OffsetOf(chunk));
+  description.set_grant(blob.write_grant);
+  const Stripes stripes = blob.stripes();
+  description.set_blob_offset(stripes.OffsetOf(chunk));
+  if (stripes.is_coded() || stripes.first_chunk != 0) {
+    const uint64_t stripe = (chunk - stripes.first_chunk) / stripes.stripe_chunks();
+    description.set_stripe_offset(stripe * stripes.stripe_bytes());
+    description.set_piece_size(stripes.chunk_size);
+    description.set_pieces(stripes.stripe_pieces());
+  }
   const std::vector<uint32_t> checksums = FrameChecksums(blob.id, description.blob_offset(), bytes);
   description.mutable_checksums()->Add(checksums.begin(), checksums.end());
 }

@@ -11,6 +11,7 @@
 #include "common/fork.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "common/trust/token.h"
 #include "common/warning.h"
 #include "proto/chunks.pb.h"
 
@@ -20,6 +21,20 @@ namespace {
 constexpr absl::Duration kPingInterval = absl::Milliseconds(250);
 constexpr int kMaxDoublings = 3;
 constexpr size_t kBytesPerWorker = 4 * kMiB;
+
+void GrantAll(const Signer& signer, proto::ChunkRequest& request) {
+  const auto grant_whole = [&](auto& item) {
+    signer.SignRead(BlobId(item.blob()), Grant::Whole()).ToProto(item.mutable_grant());
+  };
+  signer.SignPass(Bearer(), *request.mutable_pass());
+  if (request.has_list()) grant_whole(*request.mutable_list());
+  if (request.has_read())
+    std::ranges::for_each(*request.mutable_read()->mutable_ranges(), grant_whole);
+  if (!request.has_write()) return;
+  for (proto::NewChunk& chunk : *request.mutable_write()->mutable_chunks()) {
+    chunk.set_grant(signer.SignWrite(BlobId(chunk.blob()), chunk.generation()));
+  }
+}
 
 }  // namespace
 
@@ -47,6 +62,11 @@ void Targets::Update(const proto::TargetInfo& info) {
     addresses.push_back(fabric::Address::FromProto(more));
   if (addresses != target.addresses) target.keeps_to_first = false;
   target.addresses = std::move(addresses);
+}
+
+void Targets::SetPass(const proto::Pass& pass) {
+  const std::scoped_lock lock(mutex_);
+  pass_ = std::make_shared<const proto::Pass>(pass);
 }
 
 // A client keeps to one worker, and moves on to the next as its calls pile up. Only the first
@@ -115,7 +135,9 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
   const size_t bytes = data.length;
   const fabric::Address address = target->second.AddressFor(client_);
   target->second.backlog.Begin(bytes, Clock::Real().Now());
+  if (pass_ != nullptr) *request.mutable_pass() = *pass_;
   lock.unlock();
+  if (options_.signer != nullptr) GrantAll(*options_.signer, request);
 
   request.set_protocol(kMaxProtocol);
   request.set_cluster(options_.cluster);
@@ -129,13 +151,15 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
       status = reply.ParseFromString(*answer) ? FromProto(reply.error())
                                               : Error(EPROTO, "its reply is malformed");
     }
-    // A full target is in good health. Any other refusal may come from a stranger on its address.
-    const bool healthy = status.ok() || (answer.ok() && ErrnoOf(status) == ENOSPC);
+    // A target that is full, or turns our pass down, is in good health. Any other refusal may come
+    // from a stranger on its address.
+    const int code = ErrnoOf(status);
+    const bool healthy = status.ok() || (answer.ok() && (code == ENOSPC || code == EACCES));
     const bool queue_full = !answer.ok() && ErrnoOf(status) == EAGAIN;
     NoteOutcome(id, port, bytes, healthy || queue_full ? absl::OkStatus() : status);
     if (!status.ok() && (answer.ok() || ErrnoOf(status) != kRelayEnded)) {
       status =
-          Error(healthy ? ENOSPC : EHOSTUNREACH, absl::StrCat(Label(id), ": ", status.message()));
+          Error(healthy ? code : EHOSTUNREACH, absl::StrCat(Label(id), ": ", status.message()));
     }
     std::move(done)(status, reply);
   };
@@ -272,8 +296,9 @@ std::string Targets::Label(TargetId id) const {
   return absl::StrCat("target ", id.value(), name.empty() ? "" : " " + Quote(name));
 }
 
-void Targets::ReportBadChunk(BlobId blob, uint32_t chunk, TargetId target) const {
-  if (options_.report_bad_chunk) options_.report_bad_chunk(blob, chunk, target);
+void Targets::ReportBadChunk(BlobId blob, uint32_t chunk, TargetId target,
+                             const Grant& grant) const {
+  if (options_.report_bad_chunk) options_.report_bad_chunk(blob, chunk, target, grant);
 }
 
 }  // namespace millrace::blob

@@ -25,11 +25,13 @@
 #include "absl/status/statusor.h"
 #include "blob/backlog.h"
 #include "common/ids.h"
+#include "common/trust/signer.h"
 #include "fabric/caller.h"
 
 namespace millrace::proto {
 class ChunkReply;
 class ChunkRequest;
+class Pass;
 class TargetInfo;
 }  // namespace millrace::proto
 
@@ -48,10 +50,11 @@ class Targets {
     absl::Duration patience = absl::Seconds(2);
 
     // Hears of each copy that a reader finds missing or damaged. It must not block.
-    std::function<void(BlobId, uint32_t chunk, TargetId)> report_bad_chunk;
+    std::function<void(BlobId, uint32_t chunk, TargetId, const Grant&)> report_bad_chunk;
 
     OpenCaller open_caller = fabric::Caller::Open;
-    bool background = false;  // No client waits for these calls.
+    bool background = false;                         // No client waits for these calls.
+    std::shared_ptr<const Signer> signer = nullptr;  // Whoever has the key grants itself all.
   };
 
   struct Description {
@@ -77,6 +80,7 @@ class Targets {
 
   // Takes in what metad says of a target.
   void Update(const proto::TargetInfo& info);
+  void SetPass(const proto::Pass& pass);
 
   // The first use opens the fabric. EHOSTUNREACH if no target is known yet.
   absl::StatusOr<std::shared_ptr<fabric::Buffer>> Allocate(size_t size);
@@ -102,7 +106,7 @@ class Targets {
   Description Describe(TargetId id) const;
   std::string Label(TargetId id) const;  // For messages.
 
-  void ReportBadChunk(BlobId blob, uint32_t chunk, TargetId target) const;
+  void ReportBadChunk(BlobId blob, uint32_t chunk, TargetId target, const Grant& grant) const;
 
  private:
   struct Target {
@@ -142,6 +146,7 @@ class Targets {
   absl::node_hash_map<TargetId, Target> targets_;  // Guarded by mutex_. Only ever grows.
   std::unique_ptr<fabric::Caller> caller_;         // Guarded by mutex_.
   std::string provider_;                           // Guarded by mutex_.
+  std::shared_ptr<const proto::Pass> pass_;        // Guarded by mutex_.
   bool closing_ = false;                           // Guarded by mutex_.
 };
 

@@ -84,6 +84,7 @@ Command SnapshotCommand();
 Command StatusCommand();
 Command SyncCommand();
 Command TargetCommand();
+Command TokenCommand();
 Command UmountCommand();
 Command UpCommand();
 

@@ -14,11 +14,10 @@
 #include "cli/terminal.h"
 #include "common/error.h"
 #include "common/text.h"
+#include "common/version.h"
 
 namespace millrace::cli {
 namespace {
-
-constexpr std::string_view kVersion = "0.1.0";
 
 absl::Status CheckChoice(const std::string& word, const std::vector<std::string>& choices) {
   if (word.empty()) return UsageError("the value is empty");

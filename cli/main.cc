@@ -26,7 +26,7 @@ Command Program() {
       .subcommands = {UpCommand(), DownCommand(), MountCommand(), UmountCommand(), StatusCommand(),
                       SnapshotCommand(), CloneCommand(), SyncCommand(), LayoutCommand(),
                       LocateCommand(), TargetCommand(), NodeCommand(), FsckCommand(), MetaCommand(),
-                      BenchCommand(), DemoCommand()},
+                      TokenCommand(), BenchCommand(), DemoCommand()},
   };
 }
 

@@ -32,7 +32,6 @@ absl::Status Up(const UpFlags& flags) {
             << Printable(cluster.provider) << ". To use it:\n\n"
             << "  export MILLRACE_CLUSTER=" << ShellWord(cluster.path.native()) << "\n"
             << "  millrace mount MOUNTPOINT\n";
-  if (!cluster.hint.empty()) std::cout << "\n" << cluster.hint << "\n";
   return absl::OkStatus();
 }
 
@@ -64,11 +63,11 @@ Command UpCommand() {
                Period{&wishes.repair_delay}},
               {"--capacity SIZE", "Of each target (default: all free space)",
                Size{&wishes.capacity_bytes}},
-              {"--provider P", "auto, tcp, verbs or efa (default: auto). RDMA needs --insecure",
+              {"--provider P", "auto, tcp, verbs or efa (default: auto)",
                Text{&wishes.provider, {"auto", "tcp", "verbs", "efa"}}},
               {"--listen HOST", "This machine's address (default: 127.0.0.1)",
                Text{&wishes.listen}},
-              {"--insecure", "Allow listening beyond loopback, where nobody is authenticated",
+              {"--insecure", "Make a cluster without tokens or TLS, which serves anybody",
                Switch{&wishes.insecure}},
               {"--metads N", "", Number{&flags->metads, 1, 9}},
           },

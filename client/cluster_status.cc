@@ -20,11 +20,8 @@ absl::StatusOr<proto::ClusterStatus> FetchClusterStatus(const ClusterConfig& con
   request.set_cluster(config.id);
   proto::ClusterStatus status;
   const grpc::Status outcome =
-      proto::Metad::NewStub(OpenMetadChannel(metad))->Status(&context, request, &status);
-  if (!outcome.ok()) {
-    return Error(EHOSTUNREACH, absl::StrCat("cannot reach metad at ", metad.ToString(), ": ",
-                                            outcome.error_message()));
-  }
+      proto::Metad::NewStub(OpenMetadChannel(config, metad))->Status(&context, request, &status);
+  if (!outcome.ok()) return MetadCallFailure(metad, outcome);
   RETURN_IF_ERROR(FromProto(status.error()));
   return status;
 }

@@ -9,6 +9,7 @@
 #include "common/acl.h"
 #include "common/error.h"
 #include "common/permission.h"
+#include "common/trust/token.h"
 
 namespace millrace::client {
 namespace {
@@ -43,6 +44,7 @@ absl::StatusOr<std::unique_ptr<FileSystem>> FileSystem::Connect(const ClusterCon
 FileSystem::FileSystem(ClusterConfig config, const ClientOptions& options, Observers observers,
                        Transports transports)
     : config_(std::move(config)),
+      read_only_(ReadToken(config_.token).value_or(Bearer()).read_only),
       shares_memory_(transports.share_memory),
       interrupted_(options.interrupted),
       cache_(Clock::Real(), options.metadata_cache_bytes),
@@ -77,11 +79,13 @@ void FileSystem::Close() {
 blob::Targets::Options FileSystem::TargetsOptions(blob::Targets::OpenCaller open_caller) {
   blob::Targets::Options options{.cluster = config_.id};
   if (open_caller) options.open_caller = std::move(open_caller);
-  options.report_bad_chunk = [this](BlobId blob, uint32_t chunk, TargetId target) {
+  options.report_bad_chunk = [this](BlobId blob, uint32_t chunk, TargetId target,
+                                    const Grant& grant) {
     proto::Request request;
     request.mutable_report_bad_chunk()->set_blob(blob.value());
     request.mutable_report_bad_chunk()->set_chunk(chunk);
     request.mutable_report_bad_chunk()->set_target(target.value());
+    if (grant) grant.ToProto(request.mutable_report_bad_chunk()->mutable_grant());
     session_.Tell(std::move(request));
   };
   return options;
@@ -90,9 +94,12 @@ blob::Targets::Options FileSystem::TargetsOptions(blob::Targets::OpenCaller open
 Session::Options FileSystem::SessionOptions(StreamOpener open_stream, Observers& observers) {
   return {
       .cluster = config_.id,
-      .open_stream = open_stream ? std::move(open_stream) : SocketStreams(config_.metads.front()),
+      .token = config_.TokenToShow(),
+      .open_stream = open_stream ? std::move(open_stream)
+                                 : SocketStreams(config_.metads.front(), config_.certificate),
       .list_open_files = [this](bool anyway) { return open_files_.List(anyway); },
       .on_target = [this](const proto::TargetInfo& target) { targets_.Update(target); },
+      .on_pass = [this](const proto::Pass& pass) { targets_.SetPass(pass); },
       .on_unlocked = [this](InodeId inode) { lock_waiters_.Wake(inode); },
       .on_renewal = [this] { allocations_.Prune(); },
       .on_sparse_packs = [this] { repacker_.Wake(); },
@@ -243,6 +250,7 @@ absl::Status FileSystem::SetXattr(Context& context, proto::SetXattr call) {
 
 absl::StatusOr<std::unique_ptr<Handle>> FileSystem::Open(Context& context, InodeId inode,
                                                          int flags) {
+  if (read_only_ && (flags & O_ACCMODE) != O_RDONLY) return TokenIsReadOnly();
   if (!IsLive(inode)) return snapshot_inodes_.Open(context, open_files_, inode, flags);
   // It is listed as open before it is looked at, so that it cannot be freed in between.
   ASSIGN_OR_RETURN(std::shared_ptr<OpenFile> file, open_files_.Hold(inode));

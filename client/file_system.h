@@ -97,6 +97,7 @@ class FileSystem {
 
   const ClusterConfig& config() const { return config_; }
   const DataPath& data_path() const { return path_; }
+  bool is_read_only() const { return read_only_; }
   bool shares_memory() const { return shares_memory_; }
   Cache& cache() { return cache_; }
   // Keeps an inode from being freed, as opening it does, for as long as the result lives.
@@ -120,6 +121,7 @@ class FileSystem {
 
   std::once_flag closed_;
   const ClusterConfig config_;
+  const bool read_only_;  // By its token. metad would say so only when a write is committed.
   const bool shares_memory_;
   const std::function<bool()> interrupted_;  // For closing, which has no caller's context.
   Cache cache_;

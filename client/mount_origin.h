@@ -12,7 +12,7 @@
 
 namespace millrace::client {
 
-// The text of a client configuration file.
+// The text of a client configuration file, with a token for the user who reads it.
 inline constexpr std::string_view kClusterXattr = "system.millrace.cluster";
 // The directory's path in the cluster.
 inline constexpr std::string_view kPathXattr = "system.millrace.path";

@@ -7,9 +7,14 @@
 #include <fstream>
 #include <vector>
 
+#include "common/trust/token.h"
+
 namespace millrace::client {
 
-proto::Credentials OwnCredentials() {
+proto::Credentials OwnCredentials(const ClusterConfig& cluster) {
+  if (const Bearer bearer = ReadToken(cluster.token).value_or(Bearer()); bearer.user) {
+    return *bearer.user;
+  }
   proto::Credentials who;
   who.set_uid(geteuid());
   who.set_gid(getegid());

@@ -10,8 +10,29 @@
 #include "common/local_file.h"
 #include "common/text.h"
 #include "common/toml_file.h"
+#include "common/trust/token.h"
 
 namespace millrace {
+namespace {
+
+absl::Status TakeSecrets(const TomlFile& file, ClusterConfig& config) {
+  if (!file.Has("certificate") && !file.Has("key") && !file.Has("token")) return absl::OkStatus();
+  ASSIGN_OR_RETURN(config.certificate, file.Get<std::string>("certificate"));
+  if (const absl::Status decoded = DecodeCertificate(config.certificate).status(); !decoded.ok()) {
+    return file.Invalid("certificate", decoded.message());
+  }
+  if (file.Has("token")) {
+    ASSIGN_OR_RETURN(config.token, file.Get<std::string>("token"));
+    if (!ReadToken(config.token).ok())
+      return file.Invalid("token", "has been cut short or altered");
+  }
+  if (!file.Has("key")) return absl::OkStatus();
+  ASSIGN_OR_RETURN(config.key, file.Get<std::string>("key"));
+  const absl::Status decoded = ClusterKey::Decode(config.key, config.certificate).status();
+  return decoded.ok() ? decoded : file.Invalid("key", decoded.message());
+}
+
+}  // namespace
 
 absl::StatusOr<ClusterConfig> ClusterConfig::Load(std::string_view name) {
   if (const char* variable = std::getenv("MILLRACE_CLUSTER"); name.empty() && variable != nullptr) {
@@ -31,7 +52,7 @@ absl::StatusOr<ClusterConfig> ClusterConfig::Load(std::string_view name) {
 
 absl::StatusOr<ClusterConfig> ClusterConfig::Parse(std::string_view text, std::string origin) {
   ASSIGN_OR_RETURN(const TomlFile file, TomlFile::Parse(text, std::move(origin)));
-  RETURN_IF_ERROR(file.AllowOnly({"cluster", "metads"}));
+  RETURN_IF_ERROR(file.AllowOnly({"cluster", "metads", "certificate", "key", "token"}));
   ClusterConfig config;
   ASSIGN_OR_RETURN(config.id, file.Get<std::string>("cluster"));
   if (config.id.empty()) return file.Invalid("cluster", "is empty");
@@ -44,7 +65,33 @@ absl::StatusOr<ClusterConfig> ClusterConfig::Parse(std::string_view text, std::s
     }
     config.metads.push_back(*std::move(address));
   }
+  RETURN_IF_ERROR(TakeSecrets(file, config));
   return config;
+}
+
+absl::StatusOr<ClusterConfig> ClusterConfig::New(std::vector<HostPort> metads) {
+  ASSIGN_OR_RETURN(KeyAndCertificate made, MakeKeyAndCertificate());
+  return ClusterConfig{.id = NewRandomId(),
+                       .metads = std::move(metads),
+                       .certificate = std::move(made.certificate),
+                       .key = std::move(made.key)};
+}
+
+absl::StatusOr<ClusterKey> ClusterConfig::Key() const {
+  if (!key.empty()) return ClusterKey::Decode(key, certificate);
+  return Error(EACCES, is_secure() ? "only the administrator may do this: it takes the cluster's "
+                                     "own file, which has the key"
+                                   : "this cluster is an insecure one, and has no key");
+}
+
+std::string ClusterConfig::TokenToShow() const {
+  if (!token.empty()) return token;
+  const absl::StatusOr<ClusterKey> own = Key();
+  return own.ok() ? MakeToken(*own, {}) : "";
+}
+
+ClusterConfig ClusterConfig::WithToken(std::string other) const {
+  return {.id = id, .metads = metads, .certificate = certificate, .token = std::move(other)};
 }
 
 std::string ClusterConfig::ToString() const {
@@ -54,7 +101,20 @@ std::string ClusterConfig::ToString() const {
   TomlFile file;
   file.Set("cluster", id);
   file.Set("metads", std::move(addresses));
+  if (!certificate.empty()) file.Set("certificate", certificate);
+  if (!key.empty()) file.Set("key", key);
+  if (!token.empty()) file.Set("token", token);
   return file.ToString();
+}
+
+absl::Status CheckFitForDaemon(const ClusterConfig& cluster, bool insecure) {
+  if (insecure && cluster.is_secure()) {
+    return Error(EINVAL, "this cluster has a key, and cannot do without: leave --insecure out");
+  }
+  if (insecure || !cluster.key.empty()) return absl::OkStatus();
+  return Error(EPERM,
+               "a daemon needs the cluster's key: give it the file from `millrace init` as "
+               "--cluster. To let anybody read and change every file, pass --insecure");
 }
 
 std::string NewRandomId() {

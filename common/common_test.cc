@@ -93,14 +93,13 @@ TEST(HostPort, RefusesWhatIsNoAddress) {
   }
 }
 
-TEST(HostPort, ListeningBeyondLoopbackNeedsConsent) {
+TEST(HostPort, LoopbackIsToldBySpelling) {
   for (const char* host : {"127.0.0.1", "127.9.9.9", "::1", "localhost"}) {
-    EXPECT_OK(CheckListenAddress({.host = host}, /*insecure=*/false));
+    EXPECT_TRUE(HostPort{.host = host}.IsLoopback()) << host;
   }
   for (const char* host :
        {"0.0.0.0", "::", "192.0.2.1", "127.0.0.1.invalid", "localhost.invalid"}) {
-    EXPECT_THAT(CheckListenAddress({.host = host}, false), FailsSaying(EPERM, "--insecure"));
-    EXPECT_OK(CheckListenAddress({.host = host}, /*insecure=*/true));
+    EXPECT_FALSE(HostPort{.host = host}.IsLoopback()) << host;
   }
 }
 
@@ -291,7 +290,8 @@ class PatienceTest : public testing::Test {
  protected:
   absl::Status Await(Patience& patience) {
     std::unique_lock lock(mutex_);
-    return patience.Await(changed_, lock, [&] { return ready_; }, "the daemon");
+    return patience.Await(
+        changed_, lock, [&] { return ready_; }, "the daemon");
   }
   void MakeReady() {
     const std::scoped_lock lock(mutex_);
@@ -323,7 +323,8 @@ TEST_F(PatienceTest, RunsOutNamingTheCauseAndStartsAgainAfterProgress) {
 }
 
 TEST_F(PatienceTest, HearsAnInterruptionOnlyOnceItIsHeldUp) {
-  Patience deaf(absl::Milliseconds(20), [] { return true; }, absl::Hours(1));
+  Patience deaf(
+      absl::Milliseconds(20), [] { return true; }, absl::Hours(1));
   EXPECT_THAT(Await(deaf), FailsWith(EIO));
   Patience alert = deaf.Renewed(absl::InfiniteDuration(), absl::ZeroDuration());
   EXPECT_THAT(Await(alert), FailsWith(EINTR));

@@ -44,12 +44,4 @@ bool HostPort::IsLoopback() const {
   return host == "localhost";
 }
 
-absl::Status CheckListenAddress(const HostPort& address, bool insecure) {
-  if (insecure || address.IsLoopback()) return absl::OkStatus();
-  return Error(EPERM, absl::StrCat(address.host,
-                                   " is not a loopback address, and anyone who can reach it could "
-                                   "read and change every file. If you trust the whole network, "
-                                   "pass --insecure"));
-}
-
 }  // namespace millrace

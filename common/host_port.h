@@ -20,7 +20,4 @@ struct HostPort {
   uint16_t port = 0;
 };
 
-// Millrace authenticates nobody, so listening beyond loopback needs the user's explicit consent.
-absl::Status CheckListenAddress(const HostPort& address, bool insecure);
-
 }  // namespace millrace

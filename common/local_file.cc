@@ -35,9 +35,11 @@ absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path) {
   return Error(EFBIG, Quote(path.native()) + " is larger than 1 MiB");
 }
 
-absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view contents) {
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view contents,
+                         mode_t mode) {
   const std::filesystem::path draft = path.native() + ".new";
-  const UniqueFd fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+  unlink(draft.c_str());  // An old one may have a wider mode, or be open somewhere.
+  const UniqueFd fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!fd) return Failed("create", draft);
   while (!contents.empty()) {
     const ssize_t count = TEMP_FAILURE_RETRY(write(fd.get(), contents.data(), contents.size()));

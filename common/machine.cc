@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <fstream>
 #include <thread>
 
 namespace millrace {
@@ -16,7 +17,12 @@ std::string HostName() {
 }
 
 uint64_t MemoryBytes() {
-  static const uint64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  static const uint64_t bytes = [] {
+    const uint64_t physical = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    uint64_t limit = 0;
+    std::ifstream("/sys/fs/cgroup/memory.max") >> limit;
+    return limit == 0 ? physical : std::min(limit, physical);
+  }();
   return bytes;
 }
 

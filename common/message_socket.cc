@@ -3,14 +3,18 @@
 #include <google/protobuf/message_lite.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/limits.h"
+#include "common/text.h"
 
 namespace millrace {
 namespace {
@@ -19,6 +23,7 @@ static_assert(std::endian::native == std::endian::little);
 using FrameLength = uint32_t;
 
 constexpr size_t kLeastRoom = 16 * kKiB;
+constexpr size_t kFeed = 32 * kKiB;  // OpenSSL keeps a buffer of the most that it was ever fed.
 // A buffer that has grown beyond this is given back, so that an idle connection costs little.
 constexpr size_t kMostKept = 256 * kKiB;
 
@@ -41,9 +46,14 @@ void MessageSocket::Queue(const google::protobuf::MessageLite& message) {
   std::memcpy(&outgoing_[start], &length, sizeof length);
   message.SerializeWithCachedSizesToArray(
       reinterpret_cast<uint8_t*>(&outgoing_[start + sizeof length]));
+  if (!tls_) return;
+  const std::string frame = outgoing_.substr(start);
+  outgoing_.resize(start);
+  sealing_.Update(tls_->Write(frame, outgoing_));
 }
 
 absl::StatusOr<bool> MessageSocket::Flush() {
+  RETURN_IF_ERROR(sealing_);
   while (sent_ < outgoing_.size()) {
     const ssize_t count =
         send(fd(), &outgoing_[sent_], outgoing_.size() - sent_, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -63,9 +73,7 @@ std::optional<size_t> MessageSocket::NextFrameSize() const {
   return sizeof length + length;
 }
 
-bool MessageSocket::HasMessage() const {
-  return NextFrameSize().value_or(SIZE_MAX) <= end_ - begin_;
-}
+bool MessageSocket::HasMessage() const { return HasFrame() || (tls_ && tls_->HasUnread()); }
 
 // It grows with what arrives, and not with what a length promises.
 void MessageSocket::MakeRoom() {
@@ -78,16 +86,56 @@ void MessageSocket::MakeRoom() {
   incoming_.resize(std::max(kLeastRoom, std::min(8 * end_, NextFrameSize().value_or(0))));
 }
 
-absl::StatusOr<std::optional<std::string_view>> MessageSocket::Receive() {
-  while (!HasMessage()) {
-    if (NextFrameSize() > sizeof(FrameLength) + kMaxMessageBytes) {
-      return Error(EMSGSIZE, "a message is larger than 16 MiB");
+absl::StatusOr<size_t> MessageSocket::ReadSocket(std::span<char> buffer) const {
+  const ssize_t count = recv(fd(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+  if (count == 0) return Error(ECONNRESET, "the connection was closed");
+  if (count < 0 && errno != EAGAIN) return Error(errno);
+  return std::max<ssize_t>(count, 0);
+}
+
+absl::StatusOr<size_t> MessageSocket::ReadDecrypted(std::span<char> buffer) {
+  for (Tls& tls = *tls_;;) {  // NOLINT(bugprone-unchecked-optional-access)
+    if (tls.HasUnread() || !tls.IsEstablished()) {
+      std::string reply;
+      absl::StatusOr<size_t> count = tls.Read(buffer, reply);
+      // A handshake is small, and the first thing that is sent, so the socket has room for it.
+      if (!reply.empty() && send(fd(), reply.data(), reply.size(), MSG_DONTWAIT | MSG_NOSIGNAL) !=
+                                std::ssize(reply)) {
+        return Error(ECONNRESET, "the connection was closed");
+      }
+      if (count.value_or(1) != 0) return count;
     }
+    ASSIGN_OR_RETURN(const size_t count, ReadSocket(buffer.first(std::min(buffer.size(), kFeed))));
+    if (count == 0) return 0;
+    tls.Feed(buffer.first(count));
+  }
+}
+
+absl::Status MessageSocket::ShakeHands(absl::Duration patience, int cancel) {
+  ASSIGN_OR_RETURN(const bool sent, Flush());
+  if (!sent) return Error(ENOBUFS);
+  const absl::Time deadline = Clock::Real().Now() + patience;
+  while (true) {
+    RETURN_IF_ERROR(Receive(/*limit=*/0).status());  // metad never speaks first.
+    if (CanQueue()) return absl::OkStatus();
+    const int64_t left = absl::ToInt64Milliseconds(deadline - Clock::Real().Now());
+    if (left <= 0) return Error(ETIMEDOUT);
+    std::array<pollfd, 2> events = {{{fd(), POLLIN}, {cancel, POLLIN}}};
+    poll(events.data(), events.size(), static_cast<int>(left));
+    if (events[1].revents != 0) return Error(ECANCELED);
+  }
+}
+
+absl::StatusOr<std::optional<std::string_view>> MessageSocket::Receive(size_t limit) {
+  while (true) {
+    if (NextFrameSize() > sizeof(FrameLength) + limit) {
+      return Error(EMSGSIZE, "a message is larger than " + FormatSize(limit));
+    }
+    if (HasFrame()) break;
     MakeRoom();
-    const ssize_t count = recv(fd(), &incoming_[end_], incoming_.size() - end_, MSG_DONTWAIT);
-    if (count == 0) return Error(ECONNRESET, "the connection was closed");
-    if (count < 0 && errno == EAGAIN) return std::nullopt;
-    if (count < 0) return Error(errno);
+    const std::span<char> room = std::span(incoming_).subspan(end_);
+    ASSIGN_OR_RETURN(const size_t count, tls_ ? ReadDecrypted(room) : ReadSocket(room));
+    if (count == 0) return std::nullopt;
     end_ += count;
   }
   const std::string_view frame(&incoming_[begin_], NextFrameSize().value_or(0));

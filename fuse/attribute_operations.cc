@@ -103,7 +103,9 @@ void GetXattr(fuse_req_t raw, fuse_ino_t id, const char* name, size_t room) {
   request.Serve([&] {
     client::FileSystem& files = request.files();
     const InodeId inode = request.Inode(id);
-    if (name == client::kClusterXattr) return ReplyXattr(raw, files.config().ToString(), room);
+    if (name == client::kClusterXattr) {
+      return ReplyXattr(raw, request.mount().handout.For(request.Caller()), room);
+    }
     if (name == client::kPathXattr)
       return ReplyXattr(raw, files.PathOf(request.context(), inode), room);
     return ReplyXattr(raw, files.GetXattr(request.context(), inode, name), room);
@@ -150,7 +152,7 @@ void StatFs(fuse_req_t raw, fuse_ino_t inode) {
                                       std::max(layout.data_shards(), 1U);
     const uint64_t free =
         space.capacity_bytes() - std::min(space.used_bytes(), space.capacity_bytes());
-    struct statvfs result{};
+    struct statvfs result {};
     result.f_bsize = result.f_frsize = kFrameSize;
     result.f_blocks = space.capacity_bytes() / stored_per_block;
     result.f_bfree = result.f_bavail = free / stored_per_block;

@@ -117,11 +117,21 @@ absl::StatusOr<InodeId> FindRoot(client::FileSystem& files, const std::string& s
   return (*root)->id();
 }
 
+// The directory itself, or the one among whose snapshots it lies.
+absl::StatusOr<InodeId> LiveDirectoryOf(client::FileSystem& files, InodeId directory) {
+  if (client::IsLive(directory)) return directory;
+  if (client::IsSnapshotList(directory)) return client::DirectoryOf(directory);
+  client::Context context{.patience = Patience(files.data_path().timeout)};
+  context.who.set_checked(true);
+  ASSIGN_OR_RETURN(const auto tree, files.snapshots().Open(context, directory));
+  return InodeId(tree->record().directory());
+}
+
 // Root can raise the kernel's read-ahead from 128 KiB to the size of a request; the client's own
 // makes up for most of it otherwise. This process must never wait for its own mount: if it died
 // meanwhile, nothing could end it.
 void RaiseReadAhead(const std::string& mountpoint) {
-  struct statx root{};
+  struct statx root {};
   if (statx(AT_FDCWD, mountpoint.c_str(), AT_STATX_DONT_SYNC, 0, &root) != 0) return;
   std::ofstream(absl::StrCat("/sys/class/bdi/", root.stx_dev_major, ":", root.stx_dev_minor,
                              "/read_ahead_kb"))
@@ -183,7 +193,7 @@ absl::Status Serve(fuse_session* session, Mounted& mount, const std::string& mou
     mount.stopping = true;
     fuse_session_exit(session);
     // The loop sleeps until a signal handler has run on its thread.
-    struct sigaction wake{};
+    struct sigaction wake {};
     wake.sa_handler = [](int) {};
     sigaction(SIGUSR1, &wake, nullptr);
     for (pollfd end{.fd = ended.get(), .events = POLLIN}; poll(&end, 1, kWakeMillis) <= 0;) {
@@ -217,7 +227,7 @@ bool IsOnPath(std::string_view program) {
 }  // namespace
 
 absl::Status ServeMount(const MountOptions& options, const std::function<void()>& ready) {
-  ASSIGN_OR_RETURN(const Settings settings, Settings::From(options));
+  ASSIGN_OR_RETURN(Settings settings, Settings::From(options));
   ASSIGN_OR_RETURN(const ClusterConfig config, ClusterConfig::Load(settings.client.cluster));
   RETURN_IF_ERROR(CheckCanMount());
   std::error_code error;
@@ -235,12 +245,16 @@ absl::Status ServeMount(const MountOptions& options, const std::function<void()>
                        {.on_dropped = std::bind_front(&KernelCache::OnDropped, &mount.kernel),
                         .copies_lapse = std::bind_front(&KernelCache::NamesLapse, &mount.kernel),
                         .on_written = std::bind_front(&KernelCache::OnWritten, &mount.kernel)}));
+  if (mount.files->is_read_only()) settings.fuse_options.emplace_back("ro");
   if (!options.read_only) {
     proto::Credentials anybody;
     anybody.set_checked(true);  // Moving a file's bytes shows them to nobody.
     mount.files->RewritePacksAs(anybody);
   }
   ASSIGN_OR_RETURN(const InodeId root, FindRoot(*mount.files, options.subdir));
+  ASSIGN_OR_RETURN(const InodeId live_root, LiveDirectoryOf(*mount.files, root));
+  const bool read_only = live_root != root || std::ranges::count(settings.fuse_options, "ro") > 0;
+  mount.handout = Handout(config, live_root, read_only);
   ASSIGN_OR_RETURN(const SessionPtr session, MountSession(settings, mountpoint, mount));
   mount.ids.SetRoot(root);
   mount.kernel.Attach(session.get(), mount.files->cache(), mount.files->snapshots());

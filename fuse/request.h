@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "client/file_system.h"
+#include "fuse/handout.h"
 #include "fuse/kernel_cache.h"
 
 namespace millrace::fuse {
@@ -43,6 +44,7 @@ class Mounted {
   NodeIds ids;
   KernelCache kernel{ids};
   std::unique_ptr<client::FileSystem> files;
+  Handout handout;
   std::atomic<bool> stopping = false;
   bool direct_writes_drop_pages = false;  // As they do from Linux 6.6.
   bool use_epoch = false;                 // If the kernel has it.

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "metad/admin/admin.h"
 #include "metad/admin/backup.h"
 #include "metad/targets/health.h"
@@ -15,6 +16,7 @@
 namespace millrace::metad {
 namespace {
 
+constexpr size_t kMaxListedClients = 16384;
 constexpr absl::Duration kTickPeriod = absl::Milliseconds(250);
 static_assert(kTickPeriod < AwakeClock::kLongestStep);
 
@@ -35,14 +37,14 @@ void ReplyWhenDurable(Syncer& syncer, Reply& reply, Core::Done done) {
 }  // namespace
 
 absl::Status Core::Format(Journal& journal, const Clock& clock, const proto::Layout& layout,
-                          uint32_t name_hash_bits) {
+                          uint32_t name_hash_bits, bool owned_by_root) {
   proto::Attr root;
   root.set_inode(kRootInode.value());
   root.set_parent(kRootInode.value());
   root.set_mode(S_IFDIR | 0755);
   root.set_nlink(2);
-  root.set_uid(geteuid());
-  root.set_gid(getegid());
+  root.set_uid(owned_by_root ? 0 : geteuid());
+  root.set_gid(owned_by_root ? 0 : getegid());
   root.set_ctime(clock.WallNanos());
   root.set_mtime(root.ctime());
   root.set_atime(root.ctime());
@@ -63,6 +65,8 @@ absl::StatusOr<std::unique_ptr<Core>> Core::Open(CoreOptions options, const Data
 Core::Core(CoreOptions options, std::unique_ptr<Store> store, const Clock& clock)
     : options_(std::move(options)),
       store_(std::move(store)),
+      signer_(options_.key),
+      tokens_(*store_, clock, options_.key),
       awake_clock_(clock),
       targets_(*store_, clock, awake_clock_, options_.repair_delay),
       blobs_(*store_, targets_, clock),
@@ -88,12 +92,14 @@ Core::Core(CoreOptions options, std::unique_ptr<Store> store, const Clock& clock
               .snapshots = snapshots_,
               .views = views_,
               .discards = discards_,
-              .emptying = emptying_} {}
+              .emptying = emptying_,
+              .signer = signer_ ? &*signer_ : nullptr} {}
 
 Core::~Core() { store_->syncer().Stop(); }
 
 absl::Status Core::Load() {
   const View& view = store_->latest();
+  RETURN_IF_ERROR(tokens_.Load());
   RETURN_IF_ERROR(blobs_.Load());
   RETURN_IF_ERROR(snapshots_.Load());
   RETURN_IF_ERROR(discards_.Load(view));
@@ -138,6 +144,7 @@ void Core::Heartbeat(const proto::Heartbeat& request, proto::HeartbeatReply& rep
   reply.set_target(target->value());
 
   targets_.Instruct(*target, reply);
+  tokens_.TellRevocations(request.revocations_version(), reply);
   if (const absl::Status taken = healer_.Exchange(*target, request, reply); !taken.ok())
     return done(taken);
   if (targets_.MayDeleteOn(*target)) {
@@ -172,6 +179,8 @@ absl::Status Core::FillStatus(proto::ClusterStatus& status) {
   RETURN_IF_ERROR(LoadInode(store_->latest(), kRootInode, root));
   *status.mutable_root_layout() = root.attr().layout();
   status.set_metad_name(options_.name);
+  status.set_metad_version(kVersion);
+  status.set_metad_time(tables_.clock.WallNanos());
   status.set_inodes(store_->inode_count());
   status.set_clients(registry_.size());
 
@@ -186,11 +195,19 @@ absl::Status Core::FillStatus(proto::ClusterStatus& status) {
   return absl::OkStatus();
 }
 
-proto::ClusterStatus Core::Status(const proto::GetStatus& request) {
+proto::ClusterStatus Core::Status(const proto::GetStatus& request, bool with_clients) {
   proto::ClusterStatus status;
   absl::Status result = CheckCluster(request.cluster());
   if (result.ok()) result = FillStatus(status);
   if (!result.ok()) ToProto(result, status.mutable_error());
+  for (const auto& [id, record] :
+       registry_.List(result.ok() && with_clients ? kMaxListedClients : 0)) {
+    proto::ClusterStatus::Client& client = *status.add_client_list();
+    client.set_id(id.value());
+    client.set_description(record.description());
+    client.set_version(record.version());
+    client.set_token(tokens_.NameOf(record.token_serial()));
+  }
   return status;
 }
 
@@ -200,6 +217,7 @@ proto::AdminReply Core::Administer(const proto::AdminRequest& request) {
                              .targets = targets_,
                              .blobs = blobs_,
                              .healer = healer_,
+                             .tokens = tokens_,
                              .changing = changing_targets_};
   proto::AdminReply reply;
   absl::Status result = CheckCluster(request.cluster());

@@ -7,11 +7,13 @@
 //   admin/    what administrators ask for; audit/ is its check of the records
 //   trees/    views, snapshots, and trees that are out of sight
 //   clients/  registrations, leases, locks and open files
+//   access/   tokens, and what each may reach
 //   calls/    what clients ask for
 //
 // A call runs on the thread that received it. One that must wait, for a recall or a sync, becomes a
 // callback, and is finished by the thread that ends the wait. Locks are taken in this order: the
-// registry's or the healer's, a transaction's, a registration's, any other table's, an outbox's.
+// registry's, the healer's or the tokens', a transaction's, a registration's, any other table's, an
+// outbox's.
 #pragma once
 
 #include <cstdint>
@@ -26,6 +28,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/clock.h"
+#include "metad/access/token_table.h"
 #include "metad/awake_clock.h"
 #include "metad/calls/call.h"
 #include "metad/clients/registry.h"
@@ -44,6 +47,7 @@ struct CoreOptions {
   absl::Duration client_timeout;
   std::string boot;  // Changes whenever batches that were not synced may have been lost.
   absl::Duration repair_delay = absl::Minutes(10);
+  std::optional<ClusterKey> key = {};  // Without one, anybody may do anything.
 };
 
 // Thread-safe.
@@ -52,9 +56,10 @@ class Core {
   // The status is for "try again". Refusals are in the reply. It may run on any thread.
   using Done = std::function<void(const absl::Status&)>;
 
-  // Makes the root directory, which belongs to the user who runs this.
+  // Makes the root directory, which belongs to the user who runs this, or to root.
   static absl::Status Format(Journal& journal, const Clock& clock, const proto::Layout& layout,
-                             uint32_t name_hash_bits = kMaxNameHashBits);
+                             uint32_t name_hash_bits = kMaxNameHashBits,
+                             bool owned_by_root = false);
 
   // The database, the journal and the clock must outlive the result.
   static absl::StatusOr<std::unique_ptr<Core>> Open(CoreOptions options, const Database& database,
@@ -67,6 +72,7 @@ class Core {
   const Tables& tables() const { return tables_; }
   Healer& healer() { return healer_; }
   Registry& registry() { return registry_; }
+  const TokenTable& tokens() const { return tokens_; }
   const AwakeClock& awake_clock() const { return awake_clock_; }
 
   // The protocol to speak with a peer, or why it is refused.
@@ -77,7 +83,7 @@ class Core {
   void Heartbeat(const proto::Heartbeat& request, proto::HeartbeatReply& reply, Done done);
   void FindOrphans(const proto::Sweep& request, proto::SweepReply& reply, Done done);
 
-  proto::ClusterStatus Status(const proto::GetStatus& request);
+  proto::ClusterStatus Status(const proto::GetStatus& request, bool with_clients = false);
   // These two may take long.
   proto::AdminReply Administer(const proto::AdminRequest& request);
   absl::Status Backup(const proto::GetBackup& request,
@@ -95,6 +101,8 @@ class Core {
 
   const CoreOptions options_;
   const std::unique_ptr<Store> store_;
+  const std::optional<Signer> signer_;
+  TokenTable tokens_;
   AwakeClock awake_clock_;
   TargetTable targets_;
   BlobTable blobs_;

@@ -37,7 +37,7 @@ absl::Status RemoveEntries(const Tables& tables, Transaction& transaction, Inode
     RETURN_IF_ERROR(EntryEditor::Set(place, InodeId(), 0));
     const bool is_directory = S_ISDIR(inode->attr().mode());
     CountEntries(directory->Amend(), -1, is_directory ? -1 : 0);
-    DropName(tables, transaction, *inode, now);
+    DropName(tables, transaction, *inode, directory->record(), now);
     if (is_directory && inode->attr().size() > 0) tables.discards.Add(transaction, inode->record());
   }
   editor.Finish();

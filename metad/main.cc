@@ -3,7 +3,9 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "common/cluster_config.h"
 #include "common/daemon.h"
+#include "common/error.h"
 #include "common/flags.h"
 #include "common/limits.h"
 #include "common/text.h"
@@ -48,13 +50,27 @@ void AddOptions(CLI::App& app, ServerOptions& options) {
   app.add_option("--name", options.name, "Its name in logs and in `millrace status`")
       ->type_name("NAME")
       ->capture_default_str();
-  app.add_flag("--insecure", options.insecure, "Listen beyond loopback, with no authentication");
+  app.add_flag("--owned-by-root", options.owned_by_root,
+               "When formatting, give the root directory to root, and not to this user")
+      ->needs(format);
   AddParsed(app, "--cache-size", options.cache_bytes, ParseSize,
             "Memory for metadata, at least 16M (default: an eighth of the machine's)")
       ->type_name("SIZE");
   AddSeconds(app, "--lease", options.lease, "How long a silent client may hold others up");
   AddSeconds(app, "--client-timeout", options.client_timeout,
              "How long a silent client keeps its locks and open files");
+}
+
+absl::Status TakeCluster(const std::string& file, bool insecure, ServerOptions& options) {
+  ClusterConfig cluster;
+  if (!file.empty()) {
+    ASSIGN_OR_RETURN(cluster, ClusterConfig::Load(file));
+    options.cluster = cluster.id;
+  }
+  RETURN_IF_ERROR(CheckFitForDaemon(cluster, insecure));
+  if (insecure) return absl::OkStatus();
+  ASSIGN_OR_RETURN(options.key, cluster.Key());
+  return absl::OkStatus();
 }
 
 int ExitStatus(const absl::Status& status) {
@@ -66,10 +82,18 @@ int Main(int argc, char** argv) {
   ServerOptions options;
   int ready_fd = -1;
   CLI::App app("Serves the names, attributes and extents of a Millrace cluster.", "millrace-metad");
-  app.footer("Example:\n  millrace-metad --dir /var/lib/millrace --listen 127.0.0.1:7700 --format");
+  app.footer(
+      "Example:\n  millrace-metad --dir metad --cluster cluster.toml --listen 10.0.0.1:7700 "
+      "--format");
   AddOptions(app, options);
   app.add_option("--ready-fd", ready_fd, "Write a line to this descriptor once it serves")
       ->type_name("N");
+  std::string cluster;
+  bool insecure = false;
+  app.add_option("--cluster", cluster, "The cluster's file, with its key")
+      ->type_name("FILE")
+      ->excludes("--cluster-id");
+  app.add_flag("--insecure", insecure, "Serve anybody, in a cluster that has no key");
   std::string backup;
   app.add_option("--restore", backup, "Fill a missing or empty DIR from this backup, and exit")
       ->type_name("FILE")
@@ -83,6 +107,9 @@ int Main(int argc, char** argv) {
 
   if (!backup.empty()) return ExitStatus(RestoreBackup(backup, options));
   InitDaemon(options.name);
+  if (const absl::Status taken = TakeCluster(cluster, insecure, options); !taken.ok()) {
+    return ExitStatus(taken);
+  }
   const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(options);
   if (!server.ok()) return ExitStatus(server.status());
   spdlog::info("serving cluster {} on {}, from {}", (*server)->cluster(),

@@ -54,7 +54,6 @@ proto::Layout RootLayout(const ServerOptions& options) {
 }
 
 absl::Status CheckOptions(const ServerOptions& options) {
-  RETURN_IF_ERROR(CheckListenAddress(options.listen, options.insecure));
   if (options.lease < absl::Milliseconds(10) || options.lease > absl::Hours(1)) {
     return Error(EINVAL, "the lease period must be from 0.01 to 3600 seconds");
   }
@@ -64,6 +63,20 @@ absl::Status CheckOptions(const ServerOptions& options) {
   return CheckLayout(RootLayout(options));
 }
 
+std::string KeyDigest(const ServerOptions& options) {
+  return options.key ? options.key->SecretFor("recognition") : "";
+}
+
+// Manifests keep grants, so under another key, or none, snapshots could not be read.
+absl::Status CheckSameKey(const View& view, const ServerOptions& options) {
+  std::string digest;
+  RETURN_IF_ERROR(view.Get(Key(Table::kSingles, Single::kKeyDigest), digest).status());
+  if (digest == KeyDigest(options)) return absl::OkStatus();
+  return Error(EINVAL, Quote(options.dir.native()) +
+                           (digest.empty() ? " is an insecure cluster's, and cannot be given a key"
+                                           : " was formatted with a key, and needs that same one"));
+}
+
 absl::StatusOr<DataDirectory> OpenDirectory(const ServerOptions& options) {
   DataDirectory::Options directory{
       .path = options.dir, .role = "metad", .format = kFormat, .cluster = options.cluster};
@@ -71,7 +84,10 @@ absl::StatusOr<DataDirectory> OpenDirectory(const ServerOptions& options) {
     directory.initialize = [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const auto database,
                        Database::Open(options.dir / kDatabaseName, {.create = true}));
-      return Core::Format(database->log(), Clock::Real(), RootLayout(options));
+      RETURN_IF_ERROR(
+          database->log().Append({{Key(Table::kSingles, Single::kKeyDigest), KeyDigest(options)}}));
+      return Core::Format(database->log(), Clock::Real(), RootLayout(options), kMaxNameHashBits,
+                          options.owned_by_root);
     };
   }
   return DataDirectory::Open(directory);
@@ -87,13 +103,15 @@ class RunningServer final : public Server {
     ASSIGN_OR_RETURN(directory_, OpenDirectory(options));
     ASSIGN_OR_RETURN(database_, Database::Open(options.dir / kDatabaseName,
                                                {.cache_bytes = options.cache_bytes}));
+    RETURN_IF_ERROR(CheckSameKey(database_->latest(), options));
     const CoreOptions core{
         .cluster = directory_.cluster(),
         .name = options.name,
         .lease = options.lease,
         .client_timeout = options.client_timeout,
         .boot = ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or(NewRandomId()),
-        .repair_delay = options.repair_delay};
+        .repair_delay = options.repair_delay,
+        .key = options.key};
     ASSIGN_OR_RETURN(core_, Core::Open(core, *database_, database_->log(), Clock::Real()));
     timekeeper_ = Repeat([this] { return core_->KeepTime(); });
     housekeeper_ = Repeat([this] { return DoChores(); });

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -14,6 +15,7 @@
 #include "common/host_port.h"
 #include "common/limits.h"
 #include "common/machine.h"
+#include "common/trust/keys.h"
 
 namespace millrace::metad {
 
@@ -32,7 +34,8 @@ struct ServerOptions {
 
   absl::Duration repair_delay = absl::Minutes(10);  // From when a target was last heard.
   uint64_t cache_bytes = std::max(MemoryBytes() / 8, 256 * kMiB);
-  bool insecure = false;  // Allow an address other than loopback.
+  std::optional<ClusterKey> key = {};  // Without one, anybody may do anything.
+  bool owned_by_root = false;  // The root directory, when formatting. Otherwise it is this user's.
 };
 
 // Makes a missing or empty `options.dir` from a backup.

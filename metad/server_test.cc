@@ -128,7 +128,7 @@ TEST_F(ServerTest, GetsPastASilentClientAndFreesWhatIsDeleted) {
   back.Greet(*server, silent_id);
   back.Exchange(Parse<proto::ClientMessage>("goodbye: true"));
   busy.Exchange(Parse<proto::ClientMessage>("goodbye: true"));
-  const auto stub = proto::Metad::NewStub(OpenMetadChannel(server->address()));
+  const auto stub = proto::Metad::NewStub(OpenMetadChannel({}, server->address()));
   EXPECT_TRUE(Eventually([&] {
     grpc::ClientContext context;
     proto::ClusterStatus status;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/limits.h"
+#include "metad/calls/authorize.h"
 #include "metad/calls/execute.h"
 
 namespace millrace::metad {
@@ -15,6 +16,8 @@ constexpr absl::Duration kLongestRenewPeriod = absl::Seconds(1);
 constexpr size_t kMaxWaitingCalls = 4 * kMaxCallsInFlight;
 constexpr size_t kMaxWaitingBytes = 256 * kMiB;
 
+constexpr size_t kFreeIntake = 256 * kKiB;  // Smaller messages are not counted.
+constexpr size_t kMaxIntake = 512 * kMiB;
 // The client can work on these responses while the rest of a long message is done.
 constexpr int kRequestsPerFlush = 128;
 
@@ -48,9 +51,14 @@ absl::Status Session::Greet(const proto::ClientMessage& message) {
     return Violation("a stream begins with a Hello, alone in its message");
   }
   const proto::Hello& hello = message.hello();
+  const TokenTable& tokens = core_.tokens();
+  ASSIGN_OR_RETURN(const Bearer bearer, tokens.Admit(hello.token()));
   ASSIGN_OR_RETURN(const uint32_t protocol,
                    core_.Admit(hello.cluster(), hello.min_protocol(), hello.max_protocol()));
-  ASSIGN_OR_RETURN(client_, core_.registry().Greet(hello, outbox_));
+  ASSIGN_OR_RETURN(client_, core_.registry().Greet(
+                                hello, {bearer.serial, tokens.DigestOf(hello.token())}, outbox_));
+  reach_ = client_->ReachOf(core_.tables().store, bearer);
+  intake_ = tokens.IntakeOf(bearer);
 
   const CoreOptions& options = core_.options();
   const absl::Duration renew_period =
@@ -62,6 +70,8 @@ absl::Status Session::Greet(const proto::ClientMessage& message) {
   welcome.set_renew_ms(absl::ToInt64Milliseconds(renew_period));
   welcome.set_reboot(core_.tables().store.header().least_version());
   welcome.set_reboot_position(core_.tables().store.header().reboot_position());
+  if (const Signer* const signer = core_.tables().signer)
+    signer->SignPass(bearer, *welcome.mutable_pass());
   *welcome.mutable_renewal() = MakeRenewal(0);
   core_.tables().store.syncer().WhenDurable(
       [outbox = outbox_, welcome = std::move(welcome)](const absl::Status& synced) {
@@ -87,6 +97,7 @@ void Session::TakeReports(Resumptions& resumptions) {
   if (!std::exchange(has_listed_open_files_, true) || renew.has_open_files()) {
     open.emplace(renew.open_files().inodes().begin(), renew.open_files().inodes().end());
   }
+  if (open) reach_->NoteOpen(*open);
   tables.open_files.Report(client, renew.tick(), std::move(open));
   tables.leases.Renew(client);
 }
@@ -97,6 +108,9 @@ void Session::OnMessage(proto::ClientMessage message) {
     if (ErrnoOf(greeted) == EAGAIN) return outbox_->Break();
     if (!greeted.ok()) outbox_->Close(greeted);
     return;
+  }
+  if (const absl::Status valid = core_.tokens().CheckInForce(reach_->bearer()); !valid.ok()) {
+    return outbox_->Close(valid);
   }
   if (message.has_hello()) return outbox_->Close(Violation("it said Hello twice"));
   if (std::cmp_greater(message.renew().open_files().inodes_size(), kMaxOpenFiles)) {
@@ -114,6 +128,14 @@ void Session::OnMessage(proto::ClientMessage message) {
   if (message_.has_renew()) outbox_->AddRenewal(MakeRenewal(message_.renew().targets_version()));
   for (const auto& resume : resumptions) resume();
   StartRequests();
+}
+
+bool Session::Afford(size_t bytes) {
+  if (intake_ == nullptr) return true;  // A greeting is small.
+  if (bytes <= kFreeIntake) bytes = 0;
+  if (bytes == afforded_) return true;
+  const uint64_t total = *intake_ += bytes - std::exchange(afforded_, bytes);
+  return bytes == 0 || total <= kMaxIntake;
 }
 
 void Session::OnWritten(bool ok) {
@@ -146,6 +168,7 @@ void Session::Start(proto::Request& request) {
       return;
     }
   }
+  if (const auto& user = reach_->bearer().user) *request.mutable_credentials() = *user;
   Run(std::make_shared<RunningCall>(std::move(request), core_.tables().leases, client_->id()));
 }
 
@@ -160,7 +183,8 @@ void Session::NoteWaiting(RunningCall& call) {
 
 void Session::Run(const std::shared_ptr<RunningCall>& call) {
   std::optional<proto::Response> response;
-  while (!(response = Execute(core_.tables(), *client_, *outbox_, call->request, call->change))) {
+  while (!(response =
+               Execute(core_.tables(), *client_, *reach_, *outbox_, call->request, call->change))) {
     NoteWaiting(*call);
     const auto resume = [self = shared_from_this(), call] {
       self->Run(call);
@@ -169,6 +193,7 @@ void Session::Run(const std::shared_ptr<RunningCall>& call) {
     if (call->change.Await(resume)) return;
   }
   call->change.End();
+  if (const Signer* const signer = core_.tables().signer) AddGrants(*signer, *response);
   if (response->changed()) response->set_position(core_.tables().store.position());
   if (response->has_error() || !NeedsSync(call->request))
     return Answer(*call, *std::move(response));

@@ -20,11 +20,19 @@ class Session : public std::enable_shared_from_this<Session> {
   Session(Core& core, Transport& transport)
       : core_(core), outbox_(std::make_shared<Outbox>(transport)) {}
 
+  ~Session() { Afford(0); }
+
   // A read ends in one of these two. An error says that the message made no sense.
   void OnMessage(proto::ClientMessage message);
   void OnEndOfMessages(const absl::Status& error) { outbox_->Close(error); }
 
   void OnWritten(bool ok);
+
+  // These two belong to whoever delivers messages.
+  bool has_greeted() const { return client_ != nullptr; }
+  // The message that is arriving, or is being worked through, takes so much memory. False if all
+  // the connections with this token have too much under way.
+  bool Afford(size_t bytes);
   void OnBroken() { outbox_->Break(); }
 
  private:
@@ -41,7 +49,10 @@ class Session : public std::enable_shared_from_this<Session> {
 
   Core& core_;
   const std::shared_ptr<Outbox> outbox_;
-  std::shared_ptr<Registration> client_;  // Set by the Hello.
+  std::shared_ptr<Registration> client_;  // These three are set by the Hello.
+  std::shared_ptr<Reach> reach_;
+  std::shared_ptr<TokenTable::Intake> intake_;
+  size_t afforded_ = 0;
 
   // These belong to whichever thread is working through the current message.
   proto::ClientMessage message_;

@@ -68,7 +68,7 @@ void Describe(CLI::App& app, Flags& flags) {
   AddParsed(app, "--scrub-rate", server.scrub_bytes_per_second, ParseRate,
             "How much to verify each second during a scrub (default: 16M)")
       ->type_name("SIZE");
-  app.add_flag("--insecure", flags.insecure, "Listen beyond loopback, with no authentication");
+  app.add_flag("--insecure", flags.insecure, "Serve anybody, in a cluster that has no key");
   app.add_flag(
       "--trust-metad", server.trust_metad,
       "Delete again after metad's journal went back. Chunks that it does not know are lost");
@@ -83,8 +83,8 @@ bool StopSignalIsPending() {
 
 absl::Status Serve(Flags& flags) {
   ServerOptions& options = flags.server;
-  RETURN_IF_ERROR(CheckListenAddress(options.listen, flags.insecure));
   ASSIGN_OR_RETURN(options.cluster, ClusterConfig::Load(flags.cluster));
+  RETURN_IF_ERROR(CheckFitForDaemon(options.cluster, flags.insecure));
   options.give_up = StopSignalIsPending;
   const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(options);
   if (!server.ok())

@@ -53,11 +53,19 @@ class RunningServer final : public Server {
   }
 
   absl::Status Open(const ServerOptions& options) {
+    std::shared_ptr<const Signer> signer;
+    if (options.cluster.is_secure()) {
+      ASSIGN_OR_RETURN(const ClusterKey key, options.cluster.Key());
+      signer = std::make_shared<const Signer>(key);
+    }
+    gate_ = std::make_unique<Gate>(std::move(signer));
     RETURN_IF_ERROR(Acquire(options));
     RETURN_IF_ERROR(WithContext(OpenStore(options), Quote(options.dir.native())));
     RETURN_IF_ERROR(Join(options));
     service_.emplace(Service{
-        .identity = {.cluster = options.cluster.id, .target = member_->target()},
+        .identity = {.cluster = options.cluster.id,
+                     .target = member_->target(),
+                     .gate = gate_.get()},
         .store = *store_,
         .cache = cache_,
         .complaints = complaints_,
@@ -103,22 +111,26 @@ class RunningServer final : public Server {
     if (error) return WithContext(Error(error.value()), Quote(options.dir.native()));
     const std::string name = options.name.empty() ? path.filename().native() : options.name;
     const std::string host = options.host.empty() ? HostName() : options.host;
-    metad_ = Metad::Connect(options.cluster, {.drive = directory_->id(),
-                                              .name = name,
-                                              .host = host,
-                                              .path = path,
-                                              .addresses = fabric_->addresses()});
+    metad_ = Metad::Connect(options.cluster,
+                            {.drive = directory_->id(),
+                             .name = name,
+                             .host = host,
+                             .path = path,
+                             .addresses = fabric_->addresses()},
+                            *gate_);
     const Member::Options timing = {.heartbeat_interval = options.heartbeat_interval,
                                     .sweep = {.recent = options.sweep_delay},
                                     .scrub = {.bytes_per_second = options.scrub_bytes_per_second,
                                               .first_pass = options.scrub_delay,
                                               .shortest_rest = 2 * options.scrub_delay},
-                                    .cluster = options.cluster.id};
+                                    .cluster = options.cluster.id,
+                                    .signer = gate_->signer()};
     member_.emplace(timing, *store_, *metad_, observations_, complaints_);
     return member_->Join(options.give_up);
   }
 
   absl::StatusOr<DataDirectory> directory_;
+  std::unique_ptr<Gate> gate_;
   Complaints complaints_;
   Observations observations_;
   std::unique_ptr<Drive> drive_;

@@ -25,7 +25,7 @@ namespace millrace::stored {
 
 struct ServerOptions {
   std::filesystem::path dir;
-  ClusterConfig cluster;
+  ClusterConfig cluster;                    // With the key, unless the cluster is an insecure one.
   HostPort listen = {.host = "127.0.0.1"};  // Port 0 for any.
   bool format = false;                      // If the directory is missing or empty.
   uint64_t capacity_bytes = 0;              // 0 for whatever the file system has.

@@ -73,7 +73,8 @@ class TappedClient::TappedCaller final : public fabric::Caller {
 TappedClient::TappedClient(const TestCluster& cluster, const ClientOptions& options)
     : options_(cluster.Complete(options)) {
   client::FileSystem::Transports transports{};
-  transports.open_stream = [this, open = client::SocketStreams(cluster.config().metads.front())](
+  transports.open_stream = [this, open = client::SocketStreams(cluster.config().metads.front(),
+                                                               cluster.config().certificate)](
                                client::Stream::Listener& listener) {
     return std::make_unique<TappedStream>(*this, open, listener);
   };

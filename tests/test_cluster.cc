@@ -17,14 +17,16 @@ TestCluster::TestCluster(const Options& options) : options_(options), targets_(o
 void TestCluster::StartMetad() {
   metad::ServerOptions options{.dir = scratch_.path() / "metad",
                                .format = true,
+                               .cluster = config_.id,
                                .copies = options_.copies,
                                .lease = options_.lease,
-                               .client_timeout = options_.client_timeout};
+                               .client_timeout = options_.client_timeout,
+                               .key = config_.Key().value()};
   if (!config_.metads.empty()) options.listen = config_.metads.front();
   auto started = metad::Server::Start(options);
   CHECK_OK(started);
   metad_ = *std::move(started);
-  config_ = {.id = metad_->cluster(), .metads = {metad_->address()}};
+  config_.metads = {metad_->address()};
 }
 
 void TestCluster::StartTarget(size_t index) {

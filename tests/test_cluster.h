@@ -48,7 +48,7 @@ class TestCluster {
  private:
   const Options options_;
   ScratchDirectory scratch_;
-  ClusterConfig config_;
+  ClusterConfig config_ = ClusterConfig::New({}).value();
   std::unique_ptr<metad::Server> metad_;
   std::vector<std::unique_ptr<stored::Server>> targets_;
 };

@@ -47,13 +47,7 @@ absl::Status CheckNetwork(const ClusterRecord& record) {
   if (record.listen == "0.0.0.0" || record.listen == "::") {
     return UsageError("--listen needs the one address by which clients reach this machine");
   }
-  if (record.needs_rdma() && !record.insecure) {
-    return Error(EPERM, absl::StrCat("with --provider ", record.provider,
-                                     " the targets must listen on the RDMA card's own address, "
-                                     "where anyone who can reach it could read and change every "
-                                     "file. If you trust the whole network, pass --insecure"));
-  }
-  return CheckListenAddress(address, record.insecure);
+  return absl::OkStatus();
 }
 
 uint32_t ShardsOf(const ErasureCode& code) { return code.data_shards + code.parity_shards; }
@@ -88,6 +82,10 @@ absl::Status CheckSameRedundancy(const ClusterWishes& wishes, const ClusterRecor
 
 // The settings that a file may lack.
 absl::Status LoadOptional(const TomlFile& file, ClusterRecord& record) {
+  if (file.Has("key")) {
+    ASSIGN_OR_RETURN(record.cluster.key, file.Get<std::string>("key"));
+    ASSIGN_OR_RETURN(record.cluster.certificate, file.Get<std::string>("certificate"));
+  }
   if (file.Has("erasure")) {
     ASSIGN_OR_RETURN(const std::string text, file.Get<std::string>("erasure"));
     const absl::StatusOr<ErasureCode> code = ErasureCode::Parse(text);
@@ -101,15 +99,19 @@ absl::Status LoadOptional(const TomlFile& file, ClusterRecord& record) {
   return absl::OkStatus();
 }
 
-absl::Status WriteIfChanged(const fs::path& path, const std::string& text) {
-  return ReadSmallFile(path).value_or("") == text ? absl::OkStatus() : ReplaceFile(path, text);
+absl::Status WriteIfChanged(const fs::path& path, const std::string& text, mode_t mode) {
+  return ReadSmallFile(path).value_or("") == text ? absl::OkStatus()
+                                                  : ReplaceFile(path, text, mode);
 }
 
 }  // namespace
 
 absl::StatusOr<ClusterRecord> ClusterRecord::New(const ClusterWishes& wishes) {
   ClusterRecord record;
-  record.id = NewRandomId();
+  record.cluster.id = NewRandomId();
+  if (!wishes.insecure) {
+    ASSIGN_OR_RETURN(record.cluster, ClusterConfig::New({}));
+  }
   record.erasure = wishes.erasure;
   GrowTo(wishes.targets.value_or(wishes.erasure ? ShardsOf(*wishes.erasure) : kDefaultTargets),
          record.daemons);
@@ -126,6 +128,9 @@ absl::StatusOr<ClusterRecord> ClusterRecord::With(const ClusterWishes& wishes) c
                                        "data. Leave --targets out"));
   }
   RETURN_IF_ERROR(CheckSameRedundancy(wishes, *this));
+  if (wishes.insecure && !is_insecure()) {
+    return Error(ENOTSUP, "this cluster has a key, and cannot do without: leave --insecure out");
+  }
   if (wishes.capacity_bytes > kMaxFileSize) return UsageError("--capacity is too large");
   ClusterRecord record = *this;
   GrowTo(new_targets, record.daemons);
@@ -134,7 +139,6 @@ absl::StatusOr<ClusterRecord> ClusterRecord::With(const ClusterWishes& wishes) c
     record.repair_delay = absl::Ceil(*wishes.repair_delay, absl::Milliseconds(1));
   record.provider = wishes.provider.value_or(provider);
   record.listen = wishes.listen.value_or(listen);
-  record.insecure = insecure || wishes.insecure;
   RETURN_IF_ERROR(CheckNetwork(record));
   return record;
 }
@@ -149,12 +153,11 @@ absl::StatusOr<ClusterRecord> ClusterRecord::Load(const fs::path& directory) {
                                        ": upgrade Millrace"));
   }
   ClusterRecord record;
-  ASSIGN_OR_RETURN(record.id, file.Get<std::string>("cluster"));
+  ASSIGN_OR_RETURN(record.cluster.id, file.Get<std::string>("cluster"));
   ASSIGN_OR_RETURN(record.copies, GetNumber(file, "copies", 1, kMaxCopies));
   ASSIGN_OR_RETURN(record.capacity_bytes, GetNumber(file, "capacity", 0, INT64_MAX));
   ASSIGN_OR_RETURN(record.provider, file.Get<std::string>("provider"));
   ASSIGN_OR_RETURN(record.listen, file.Get<std::string>("listen"));
-  ASSIGN_OR_RETURN(record.insecure, file.Get<bool>("insecure"));
   ASSIGN_OR_RETURN(const int64_t targets, GetNumber(file, "targets", 1, kMaxLocalTargets));
   ASSIGN_OR_RETURN(const auto formatted, file.Get<std::vector<std::string>>("formatted"));
   RETURN_IF_ERROR(LoadOptional(file, record));
@@ -169,14 +172,17 @@ absl::StatusOr<ClusterRecord> ClusterRecord::Load(const fs::path& directory) {
 absl::Status ClusterRecord::Save(const fs::path& directory) const {
   TomlFile file;
   file.Set("format", kFormat);
-  file.Set("cluster", id);
+  file.Set("cluster", cluster.id);
   file.Set("copies", int64_t{copies});
   if (erasure) file.Set("erasure", erasure->ToString());
   if (repair_delay) file.Set("repair-delay-ms", absl::ToInt64Milliseconds(*repair_delay));
   file.Set("capacity", static_cast<int64_t>(capacity_bytes));
   file.Set("provider", provider);
   file.Set("listen", listen);
-  file.Set("insecure", insecure);
+  if (!is_insecure()) {
+    file.Set("key", cluster.key);
+    file.Set("certificate", cluster.certificate);
+  }
   file.Set("targets", int64_t{targets()});
   std::vector<std::string> formatted;
   for (const Daemon& daemon : daemons) {
@@ -184,12 +190,15 @@ absl::Status ClusterRecord::Save(const fs::path& directory) const {
     if (daemon.formatted) formatted.push_back(daemon.name);
   }
   file.Set("formatted", std::move(formatted));
-  RETURN_IF_ERROR(WriteIfChanged(directory / kFileName, file.ToString()));
-  return WriteIfChanged(directory / ClusterConfig::kFileName, Config().ToString());
+  const mode_t mode = is_insecure() ? 0644 : 0600;
+  RETURN_IF_ERROR(WriteIfChanged(directory / kFileName, file.ToString(), mode));
+  return WriteIfChanged(directory / ClusterConfig::kFileName, Config().ToString(), mode);
 }
 
 ClusterConfig ClusterRecord::Config() const {
-  return {.id = id, .metads = {{.host = listen, .port = daemons.front().port}}};
+  ClusterConfig config = cluster;
+  config.metads = {{.host = listen, .port = daemons.front().port}};
+  return config;
 }
 
 }  // namespace millrace::cli

@@ -53,16 +53,16 @@ struct ClusterRecord {
 
   ClusterConfig Config() const;
   uint32_t targets() const { return daemons.size() - 1; }
+  bool is_insecure() const { return !cluster.is_secure(); }
   bool needs_rdma() const { return provider != "auto" && provider != "tcp"; }
 
-  std::string id;
+  ClusterConfig cluster;                       // Without its metads.
   uint32_t copies = 0;                         // Of the root directory, when it was made.
   std::optional<ErasureCode> erasure;          // The same. It takes the place of the copies.
   std::optional<absl::Duration> repair_delay;  // By default, metad's own.
   uint64_t capacity_bytes = 0;  // Of each target. 0 means as much as its file system holds.
   std::string provider = "auto";
   std::string listen = "127.0.0.1";
-  bool insecure = false;
   std::vector<Daemon> daemons;  // The metad, and then the targets.
 };
 

@@ -39,19 +39,13 @@ absl::StatusOr<TargetNetwork> ChooseNetwork(const ClusterRecord& record) {
   if (!HostPort{.host = record.listen}.IsLoopback()) {
     return TargetNetwork{.host = record.listen, .provider = record.provider};
   }
-  if (record.insecure && record.provider != "tcp") {
+  // Where nobody is authenticated, leaving loopback must be asked for by name.
+  if (record.needs_rdma() || (record.provider == "auto" && !record.is_insecure())) {
     const absl::StatusOr<std::string> card = fabric::FindRdmaHost(record.provider);
     if (card.ok()) return TargetNetwork{.host = *card, .provider = record.provider};
     if (record.needs_rdma()) return WithContext(card.status(), "--provider " + record.provider);
   }
   return TargetNetwork{.host = record.listen, .provider = "tcp"};
-}
-
-std::string RdmaHint(const ClusterRecord& record) {
-  if (record.insecure || record.provider != "auto" || !fabric::FindRdmaHost("auto").ok()) return "";
-  return "This machine has an RDMA card, but using it means listening on its address, with no "
-         "authentication. If you trust that network, unmount, run `down`, and then `up` with "
-         "--insecure.";
 }
 
 absl::Status PickPorts(ClusterRecord& record) {
@@ -76,10 +70,9 @@ absl::StatusOr<ClusterRecord> UpdateRecord(const ClusterDirectory& directory,
   }
   ASSIGN_OR_RETURN(const ClusterRecord old, ClusterRecord::Load(directory.path()));
   ASSIGN_OR_RETURN(ClusterRecord record, old.With(wishes));
-  const bool moves = record.listen != old.listen || record.provider != old.provider ||
-                     record.insecure != old.insecure;
+  const bool moves = record.listen != old.listen || record.provider != old.provider;
   if (moves && !directory.FindDaemons().empty()) {
-    return Error(EBUSY, absl::StrCat("--listen, --provider and --insecure cannot change while the "
+    return Error(EBUSY, absl::StrCat("--listen and --provider cannot change while the "
                                      "cluster runs: first run `millrace down ",
                                      ShellWord(directory.path().native()), "`"));
   }
@@ -119,8 +112,7 @@ class Startup {
                           .record = record_,
                           .started = {started_.begin(), started_.end()},
                           .notes = Notes(),
-                          .provider = provider_,
-                          .hint = started_.empty() ? "" : RdmaHint(record_)};
+                          .provider = provider_};
   }
 
  private:
@@ -234,18 +226,17 @@ class Startup {
       words.insert(words.end(), {std::move(flag), absl::StrCat(value)});
     };
     add("--dir", (directory_.path() / daemon.name).native());
+    add("--cluster", directory_.path().native());
     add("--name", daemon.name);
     add("--listen", Address(daemon).ToString());
     add("--ready-fd", Child::kReadyFd);
-    if (record_.insecure) words.emplace_back("--insecure");
+    if (record_.is_insecure()) words.emplace_back("--insecure");
     if (!daemon.formatted) words.emplace_back("--format");
     if (daemon.is_metad()) {
-      add("--cluster-id", record_.id);
       if (!daemon.formatted && record_.erasure) add("--erasure", record_.erasure->ToString());
       if (!daemon.formatted && !record_.erasure) add("--copies", record_.copies);
       if (record_.repair_delay) add("--repair-delay", absl::ToDoubleSeconds(*record_.repair_delay));
     } else {
-      add("--cluster", directory_.path().native());
       add("--provider", network_.provider);
       if (record_.capacity_bytes != 0) add("--capacity", record_.capacity_bytes);
     }

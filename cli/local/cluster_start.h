@@ -16,7 +16,6 @@ struct StartedCluster {
   std::vector<std::string> started;  // The daemons that were not running.
   std::vector<std::string> notes;    // Sentences about replaced and removed targets.
   std::string provider;              // The one that the targets use.
-  std::string hint;                  // Advice for the user, or empty.
 };
 
 // Makes the cluster if `path` is missing or empty, starts the daemons that are not running, puts an

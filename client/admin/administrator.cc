@@ -22,11 +22,6 @@ constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
 }  // namespace
 
 struct Administrator::Line {
-  absl::Status Unreachable(const grpc::Status& outcome) const {
-    return Error(EHOSTUNREACH, absl::StrCat("cannot reach metad at ", address.ToString(), ": ",
-                                            outcome.error_message()));
-  }
-
   // Repeats a call until metad answers. One that `scans` the store may take any time.
   absl::Status Insist(bool scans, absl::FunctionRef<grpc::Status(grpc::ClientContext*)> call) {
     const absl::Duration patience = has_answered ? kLaterPatience : kFirstPatience;
@@ -36,17 +31,21 @@ struct Administrator::Line {
       const grpc::Status outcome = call(&context);
       has_answered |= outcome.ok();
       if (outcome.ok()) return absl::OkStatus();
-      if (Clock::Real().Now() >= deadline) return Unreachable(outcome);
+      absl::Status failure = MetadCallFailure(address, outcome);
+      if (ErrnoOf(failure) != EHOSTUNREACH || Clock::Real().Now() >= deadline) return failure;
     }
   }
 
   HostPort address;
-  std::unique_ptr<proto::Metad::Stub> stub = proto::Metad::NewStub(OpenMetadChannel(address));
+  std::unique_ptr<proto::Metad::Stub> stub;
   bool has_answered = false;
 };
 
 Administrator::Administrator(ClusterConfig config)
-    : config_(std::move(config)), line_(std::make_unique<Line>(config_.metads.front())) {}
+    : config_(std::move(config)),
+      line_(std::make_unique<Line>(config_.metads.front(), proto::Metad::NewStub(OpenMetadChannel(
+                                                               config_, config_.metads.front())))) {
+}
 
 Administrator::~Administrator() = default;
 
@@ -95,7 +94,7 @@ absl::Status Administrator::StreamBackup(absl::FunctionRef<absl::Status(std::str
   }
   if (!status.ok()) context.TryCancel();
   const grpc::Status outcome = reader->Finish();
-  return !status.ok() || outcome.ok() ? status : line_->Unreachable(outcome);
+  return !status.ok() || outcome.ok() ? status : MetadCallFailure(line_->address, outcome);
 }
 
 }  // namespace millrace::admin

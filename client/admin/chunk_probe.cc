@@ -17,16 +17,17 @@ CopyCheck::Verdict VerdictOf(int code) {
   return code == ENOENT ? CopyCheck::Verdict::kAbsent : CopyCheck::Verdict::kBad;
 }
 
-blob::Targets::Options BackgroundOptions(std::string cluster) {
+blob::Targets::Options BackgroundOptions(const ClusterConfig& cluster) {
   blob::Targets::Options options;
-  options.cluster = std::move(cluster);
+  options.cluster = cluster.id;
+  if (const auto key = cluster.Key(); key.ok()) options.signer = std::make_shared<Signer>(*key);
   options.background = true;
   return options;
 }
 
 }  // namespace
 
-ChunkProbe::ChunkProbe(std::string cluster) : targets_(BackgroundOptions(std::move(cluster))) {}
+ChunkProbe::ChunkProbe(const ClusterConfig& cluster) : targets_(BackgroundOptions(cluster)) {}
 
 void ChunkProbe::Update(const proto::ClusterStatus& status) {
   std::map<uint32_t, Peer> peers;

@@ -14,6 +14,7 @@
 
 #include "blob/targets.h"
 #include "client/admin/relocation.h"
+#include "common/cluster_config.h"
 #include "proto/chunks.pb.h"
 #include "proto/cluster.pb.h"
 
@@ -39,7 +40,7 @@ struct CopyCheck {
 // A target that has failed to answer twice in a row is not asked again. Not thread-safe.
 class ChunkProbe {
  public:
-  explicit ChunkProbe(std::string cluster);
+  explicit ChunkProbe(const ClusterConfig& cluster);
 
   // Takes in which targets there are.
   void Update(const proto::ClusterStatus& status);

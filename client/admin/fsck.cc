@@ -70,7 +70,7 @@ using Suspects = std::map<uint64_t, Suspect>;
 class Inspection {
  public:
   Inspection(Administrator& metad, const FsckOptions& options)
-      : metad_(metad), options_(options), probe_(metad.config().id) {}
+      : metad_(metad), options_(options), probe_(metad.config()) {}
 
   absl::Status Run() {
     proto::AdminRequest request;

@@ -155,6 +155,7 @@ void Repacker::Run() {
     lock.unlock();
     const absl::StatusOr<bool> rewrote_all = RewriteSparsePacks(path_, context, stopping);
     const absl::Status& status = rewrote_all.status();
+    if (ErrnoOf(status) == EROFS) return;  // The token is read-only.
     if (!status.ok() && ErrnoOf(status) != EINTR) {
       Warn(absl::StrCat("cannot rewrite a mostly dead pack: ", status.message()));
     }

@@ -75,6 +75,7 @@ absl::StatusOr<uint64_t> FileReader::ReadSome(Context& context, uint64_t offset,
     failure = Collect(parts, bytes);
     if (failure.ok()) return size;
 
+    if (ErrnoOf(failure) == EACCES) return failure;
     failed = range;
     if (attempt > 0) RETURN_IF_ERROR(context.patience.Pause(failure));
     // The blob may have been released because the file was overwritten or compacted.

@@ -45,7 +45,8 @@ RangeRead::RangeRead(blob::Targets& targets, std::vector<FileRange> ranges, int 
       const uint64_t begin = std::max(extent.offset, range.offset);
       wanted.push_back({.blob = extent.blob,
                         .offset = extent.blob_offset + (begin - extent.offset),
-                        .length = std::min(extent.end(), range.end()) - begin});
+                        .length = std::min(extent.end(), range.end()) - begin,
+                        .grant = extent.grant});
     }
   }
   if (!wanted.empty()) read_ = blob::Read::Start(targets, wanted, attempt);

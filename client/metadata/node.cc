@@ -35,7 +35,8 @@ absl::StatusOr<ExtentMapPtr> ExtentMap::FromProto(const proto::ExtentList& list)
                   .length = wire.length(),
                   .blob = wire.blob() == 0 ? nullptr : blobs[wire.blob()],
                   .blob_offset = wire.blob_offset(),
-                  .data = wire.data()};
+                  .data = wire.data(),
+                  .grant = Grant::FromProto(wire.grant())};
     const bool has_bytes = extent.blob != nullptr
                                ? extent.blob_offset <= extent.blob->size &&
                                      extent.length <= extent.blob->size - extent.blob_offset

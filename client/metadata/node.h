@@ -12,6 +12,7 @@
 #include "blob/blob.h"
 #include "common/error.h"
 #include "common/ids.h"
+#include "common/trust/grant.h"
 #include "proto/calls.pb.h"
 
 namespace millrace::client {
@@ -24,6 +25,7 @@ struct Extent {
   std::shared_ptr<const blob::Blob> blob;  // Null if the bytes are in `data`.
   uint64_t blob_offset = 0;
   std::string data;
+  Grant grant = {};
 };
 
 // The extents in [begin, end) of one version of a file.

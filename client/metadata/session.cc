@@ -12,6 +12,7 @@
 #include "common/fork.h"
 #include "common/limits.h"
 #include "common/machine.h"
+#include "common/version.h"
 #include "common/warning.h"
 
 namespace millrace::client {
@@ -20,6 +21,7 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kReconnectPause(100);
+constexpr milliseconds kLockedOutPause(5000);
 constexpr milliseconds kWaitForGoodbye(1000);
 // A stream that is silent for this long may be dead without our being told.
 constexpr absl::Duration kStreamSilence = absl::Seconds(10);
@@ -99,6 +101,10 @@ void Session::Close() {
 void Session::End(const absl::Status& why) {
   ended_ = why;
   stopping_ = true;
+  FailCalls(why);
+}
+
+void Session::FailCalls(const absl::Status& why) {
   for (const auto& [sequence, call] : std::exchange(unanswered_, {})) {
     call->result = why;
     call->answered.notify_all();
@@ -127,8 +133,8 @@ Session::CallPtr Session::Start(proto::Request request, uint64_t registration) {
     call->result = RegistrationEnded();
     return call;
   }
-  if (!ended_.ok()) {
-    call->result = ended_;
+  if (!ended_.ok() || IsLockedOut()) {
+    call->result = ended_.ok() ? trouble_ : ended_;
     return call;
   }
   call->request.set_sequence(next_sequence_);
@@ -151,8 +157,8 @@ absl::StatusOr<Answer> Session::Await(const CallPtr& call, Patience& patience) {
     stream.reset();
     lock.lock();
   }
-  const absl::Status waited =
-      patience.Await(call->answered, lock, [&] { return call->result.has_value(); }, "metad");
+  const absl::Status waited = patience.Await(
+      call->answered, lock, [&] { return call->result.has_value(); }, "metad");
   if (call->result) return *std::move(call->result);
   if (ErrnoOf(waited) != EINTR) GiveUp(*call);
   return waited;
@@ -267,6 +273,7 @@ void Session::OnWelcome(const proto::Welcome& welcome) {
     lease_ = absl::Milliseconds(welcome.lease_ms());
     renew_interval_ = absl::Milliseconds(std::max(welcome.renew_ms(), 10U));
   }
+  if (welcome.has_pass() && options_.on_pass) options_.on_pass(welcome.pass());
   OnRenewal(welcome.renewal());
   const std::scoped_lock lock(mutex_);
   if (client_ && !trouble_.ok()) Warn("metad answers again");
@@ -326,6 +333,8 @@ void Session::OnRefusal(const absl::Status& refusal) {
     if (client_ && refusal != trouble_) Warn(absl::StrCat("metad refuses: ", refusal.message()));
     trouble_ = refusal;
     refused_ = true;
+    // Waiting would not mend a token. The session goes on asking, since metad may be the wrong one.
+    if (ErrnoOf(refusal) == EACCES) FailCalls(refusal);
     changed_.notify_all();
     return;
   }
@@ -353,6 +362,7 @@ void Session::OnClosed(const absl::Status& why) {
   const std::scoped_lock lock(mutex_);
   if (trouble_.ok() && client_ && !stopping_) Warn(absl::StrCat("lost metad: ", why.message()));
   if (!refused_) trouble_ = why;
+  refused_ |= !client_ && ErrnoOf(why) == EACCES;  // Its certificate is not the cluster's.
   if (ErrnoOf(why) == kRelayEnded) End(why);
   state_ = State::kDisconnected;
   changed_.notify_all();
@@ -369,13 +379,14 @@ void Session::Run() {
     stream_->Break();
     changed_.wait(lock, [&] { return state_ == State::kDisconnected; });
     std::shared_ptr<Stream> closed = std::move(stream_);
+    const milliseconds least_pause = IsLockedOut() ? kLockedOutPause : kReconnectPause;
     lock.unlock();
     closed.reset();
     cache_.Clear();
     Settle();
     // The next Hello gives up all leases at once.
     const absl::Duration pause =
-        std::max(absl::FromChrono(kReconnectPause), CopiesLapse(InodeId()) - Clock::Real().Now());
+        std::max(absl::FromChrono(least_pause), CopiesLapse(InodeId()) - Clock::Real().Now());
     lock.lock();
     surrenders_.clear();
     changed_.wait_for(lock, absl::ToChronoNanoseconds(pause), [&] { return stopping_; });
@@ -397,6 +408,8 @@ void Session::Greet(Lock& lock) {
   hello.set_max_protocol(kMaxProtocol);
   hello.set_cluster(options_.cluster);
   hello.set_client(client_.value());
+  hello.set_token(options_.token);
+  hello.set_version(kVersion);
   hello.set_description(DescribeProcess());
 
   lock.unlock();

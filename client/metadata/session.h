@@ -22,6 +22,7 @@
 #include "client/metadata/cache.h"
 #include "client/metadata/node.h"
 #include "client/metadata/stream.h"
+#include "common/error.h"
 #include "common/patience.h"
 #include "proto/session.pb.h"
 
@@ -33,11 +34,13 @@ class Session final : Stream::Listener {
   // None of the hooks may wait for a call.
   struct Options {
     std::string cluster;
+    std::string token = {};
     StreamOpener open_stream;
 
     // The inodes that are open, or nothing if that is as last time and `anyway` is false.
     std::function<std::optional<std::vector<InodeId>>(bool anyway)> list_open_files;
     std::function<void(const proto::TargetInfo&)> on_target;
+    std::function<void(const proto::Pass&)> on_pass = {};  // Optional.
     std::function<void(InodeId)> on_unlocked;
     std::function<void()> on_renewal;       // Optional.
     std::function<void()> on_sparse_packs;  // Optional.
@@ -111,7 +114,9 @@ class Session final : Stream::Listener {
   void OnResponse(proto::Response& response);
   void OnRefusal(const absl::Status& refusal);
   void GiveUp(Call& call);
-  void End(const absl::Status& why);  // Fails all calls, now and later. Needs mutex_.
+  void End(const absl::Status& why);        // Fails all calls, now and later. Needs mutex_.
+  void FailCalls(const absl::Status& why);  // Those under way. Needs mutex_.
+  bool IsLockedOut() const { return refused_ && ErrnoOf(trouble_) == EACCES; }  // Needs mutex_.
 
   // Writes what is waiting, unless a write is under way. It releases the lock.
   void Transmit(Lock& lock);

@@ -63,10 +63,12 @@ absl::StatusOr<UniqueFd> ConnectTo(const HostPort& metad, int cancel) {
   return fd;
 }
 
+using MaybeTls = std::optional<absl::StatusOr<TlsContext>>;
+
 class SocketStream final : public Stream {
  public:
-  SocketStream(const HostPort& metad, Listener& listener)
-      : listener_(listener), thread_(&SocketStream::Run, this, metad) {}
+  SocketStream(const HostPort& metad, MaybeTls tls, Listener& listener)
+      : tls_(std::move(tls)), listener_(listener), thread_(&SocketStream::Run, this, metad) {}
 
   ~SocketStream() override { thread_.join(); }
 
@@ -131,13 +133,21 @@ class SocketStream final : public Stream {
 
   absl::Status Open(const HostPort& metad) {
     ASSIGN_OR_RETURN(UniqueFd fd, ConnectTo(metad, broken_.get()));
-    for_writing_ = UniqueFd(fcntl(fd.get(), F_DUPFD_CLOEXEC, 0));
+    auto socket = std::make_unique<MessageSocket>(std::move(fd),
+                                                  tls_ ? kTlsSessionPreamble : kSessionPreamble);
+    if (tls_) {
+      RETURN_IF_ERROR(tls_->status());
+      socket->Encrypt(**tls_);
+      RETURN_IF_ERROR(socket->ShakeHands(absl::Milliseconds(kConnectMillis), broken_.get()));
+    }
+    for_writing_ = UniqueFd(fcntl(socket->fd(), F_DUPFD_CLOEXEC, 0));
     const std::scoped_lock lock(reading_, writing_);
-    if (!Watch(EPOLL_CTL_ADD, broken_.get(), EPOLLIN) || !Watch(EPOLL_CTL_ADD, fd.get(), EPOLLIN) ||
+    if (!Watch(EPOLL_CTL_ADD, broken_.get(), EPOLLIN) ||
+        !Watch(EPOLL_CTL_ADD, socket->fd(), EPOLLIN) ||
         !Watch(EPOLL_CTL_ADD, for_writing_.get(), EPOLLONESHOT | (greeting_ ? EPOLLOUT : 0U))) {
       return Error(errno);
     }
-    socket_ = std::make_unique<MessageSocket>(std::move(fd), kSessionPreamble);
+    socket_ = std::move(socket);
     if (greeting_) socket_->Queue(*greeting_);
     open_ = true;
     return absl::OkStatus();
@@ -166,9 +176,11 @@ class SocketStream final : public Stream {
   void Run(const HostPort& metad) {
     pthread_setname_np(pthread_self(), "metad-stream");
     const absl::Status opened = epoll_ && broken_ ? Open(metad) : Error(EMFILE);
+    if (ErrnoOf(opened) == EACCES) return listener_.OnClosed(opened);
     listener_.OnClosed(Error(ECONNRESET, (opened.ok() ? Serve() : opened).message()));
   }
 
+  const MaybeTls tls_;
   Listener& listener_;
   const UniqueFd epoll_{epoll_create1(EPOLL_CLOEXEC)};
   const UniqueFd broken_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
@@ -186,9 +198,11 @@ class SocketStream final : public Stream {
 
 }  // namespace
 
-StreamOpener SocketStreams(const HostPort& metad) {
-  return [metad](Stream::Listener& listener) {
-    return std::make_unique<SocketStream>(metad, listener);
+StreamOpener SocketStreams(const HostPort& metad, std::string_view certificate) {
+  MaybeTls tls;
+  if (!certificate.empty()) tls = TlsContext::ForClient(certificate);
+  return [metad, tls](Stream::Listener& listener) {
+    return std::make_unique<SocketStream>(metad, tls, listener);
   };
 }
 

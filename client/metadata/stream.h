@@ -41,6 +41,7 @@ class Stream {
 
 using StreamOpener = std::function<std::unique_ptr<Stream>(Stream::Listener&)>;
 
-StreamOpener SocketStreams(const HostPort& metad);
+// Over TLS, unless the cluster's certificate is empty.
+StreamOpener SocketStreams(const HostPort& metad, std::string_view certificate);
 
 }  // namespace millrace::client

@@ -31,7 +31,8 @@ class MetadSide final : Stream::Listener {
       stream_.reset();
       number_ = order.stream();
       Update(/*open=*/true);
-      stream_ = SocketStreams(HostPort::Parse(order.open_stream()).value())(*this);
+      stream_ =
+          SocketStreams(HostPort::Parse(order.open_stream()).value(), order.certificate())(*this);
     }
     if (order.stream() != number_) return;
     if (order.has_write()) Write(std::move(*order.mutable_write()));
@@ -204,7 +205,7 @@ void CloseOtherDescriptors() {
 }  // namespace millrace::client
 
 int main() {
-  struct stat info{};
+  struct stat info {};
   if (fstat(millrace::client::kRelaySocket, &info) == 0 && S_ISSOCK(info.st_mode))
     millrace::client::Serve();
   std::cerr << "millrace-relay is started by Millrace's SDK, in a process that has been forked.\n";

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/metadata/stream.h"
+#include "common/cluster_config.h"
 #include "fabric/caller.h"
 
 namespace millrace::client {
@@ -23,7 +24,8 @@ class Relay {
   virtual ~Relay() = default;
 
   // One of each at a time.
-  virtual std::unique_ptr<Stream> OpenStream(const HostPort& metad, Stream::Listener& listener) = 0;
+  virtual std::unique_ptr<Stream> OpenStream(const ClusterConfig& cluster,
+                                             Stream::Listener& listener) = 0;
   virtual absl::StatusOr<std::unique_ptr<fabric::Caller>> OpenCaller(
       const fabric::Address& peer) = 0;
 

@@ -17,14 +17,14 @@ absl::StatusOr<ClusterConfig> ConfigOf(const ClientOptions& options) {
 absl::StatusOr<std::shared_ptr<Client::State>> NewState(const ClusterConfig& config,
                                                         const ClientOptions& options) {
   auto state = std::make_shared<Client::State>();
-  state->who = client::OwnCredentials();
+  state->who = client::OwnCredentials(config);
   state->umask = client::OwnUmask();
   state->interrupted = options.interrupted;
   client::FileSystem::Transports transports{};
   if (client::Relay::IsNeeded()) {
     ASSIGN_OR_RETURN(state->relay, client::Relay::Start());
     transports = {.open_stream = std::bind_front(&client::Relay::OpenStream, state->relay,
-                                                 config.metads.front()),
+                                                 config.WithToken("")),
                   .open_caller = std::bind_front(&client::Relay::OpenCaller, state->relay),
                   .share_memory = true};
   }

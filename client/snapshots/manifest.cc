@@ -37,7 +37,8 @@ bool AppendPacked(const Extent& wanted, const ExtentMap& source, std::vector<Ext
     if (holder.offset > at) return false;
     Extent& part = extents.emplace_back(Extent{.offset = wanted.offset + (at - wanted.blob_offset),
                                                .length = std::min(end, holder.end()) - at,
-                                               .blob = holder.blob});
+                                               .blob = holder.blob,
+                                               .grant = holder.grant});
     if (holder.blob != nullptr) {
       part.blob_offset = holder.blob_offset + (at - holder.offset);
     } else {
@@ -295,6 +296,10 @@ absl::StatusOr<ExtentMapPtr> Manifest::Extents(const Entry& entry,
         ASSIGN_OR_RETURN(blob, BlobAt(source - 1));
       }
       extent.blob = blob;
+      if (const uint64_t tag = footer_.version >= 3 ? fields.Fixed<uint64_t>() : 0; tag != 0) {
+        extent.grant = Grant::Around(extent.blob_offset, extent.length);
+        extent.grant.tag = tag;
+      }
     }
     const uint64_t room = source != 0 ? extent.blob->size : footer_.packed_size;
     if (!fields.ok() || gap > size - end || extent.length == 0 ||

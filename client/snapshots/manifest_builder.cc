@@ -48,7 +48,13 @@ absl::Status ManifestBuilder::Add(const proto::TreePage& page) {
     }
     if (pending_.described) RETURN_IF_ERROR(AddExtents(entry));
   }
+  if (!page.finished()) EndPackedFrame();  // A new blob may begin between two writes.
   return absl::OkStatus();
+}
+
+void ManifestBuilder::EndPackedFrame() {
+  const uint64_t end = RoundUp(packed_size_, kFrameSize);
+  packed_.append(end - std::exchange(packed_size_, end), '\0');
 }
 
 void ManifestBuilder::AddBlob(const proto::BlobRecord& blob) {
@@ -119,6 +125,7 @@ void ManifestBuilder::Describe(const proto::TreeEntry& entry, Directory inherite
     inherited.chunk_size = attr.layout().chunk_size();
     inherited.data_shards = attr.layout().data_shards();
   }
+  pending_.readers = {entry.directory(), attr.mode(), attr.uid(), attr.gid(), attr.access_acl()};
   PutNumber(head_, Traits(entry, inherited));
   PutFixed(head_, attr.mtime());
   PutDifference(head_, attr.atime(), attr.mtime());
@@ -176,6 +183,7 @@ absl::Status ManifestBuilder::AddExtents(const proto::TreeEntry& entry) {
     PutNumber(extents_, extent.length());
     if (extent.blob() == 0) {
       if (extent.data().size() != extent.length()) return Malformed("an extent without its bytes");
+      if (std::exchange(packed_readers_, pending_.readers) != pending_.readers) EndPackedFrame();
       PutNumber(extents_, 0);
       PutNumber(extents_, packed_size_);
       packed_ += extent.data();
@@ -185,6 +193,7 @@ absl::Status ManifestBuilder::AddExtents(const proto::TreeEntry& entry) {
       if (blob == blob_records_.end()) return Malformed("an extent without its blob");
       PutNumber(extents_, blob->second + 1);
       PutNumber(extents_, extent.blob_offset());
+      PutFixed(extents_, extent.grant().tag());
     }
     pending_.end = extent.offset() + extent.length();
     pending_.mapped_bytes += extent.length();

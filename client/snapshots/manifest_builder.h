@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -51,6 +52,10 @@ class ManifestBuilder {
     uint32_t data_shards = 0;
   };
 
+  // A clone's tiny files lie in the packed bytes, and a grant is for whole frames. So files share a
+  // frame only if the same users may read them: their directory, mode, owner, group and ACL agree.
+  using Readers = std::tuple<uint64_t, uint32_t, uint32_t, uint32_t, std::string>;
+
   // The last entry, which continuations may still add to.
   struct Pending {
     uint64_t inode = 0;
@@ -59,6 +64,7 @@ class ManifestBuilder {
     uint64_t extent_count = 0;
     uint64_t mapped_bytes = 0;
     uint64_t end = 0;
+    Readers readers = {};
   };
 
   void AddBlob(const proto::BlobRecord& blob);
@@ -66,6 +72,7 @@ class ManifestBuilder {
   void Describe(const proto::TreeEntry& entry, Directory inherited);
   uint64_t Traits(const proto::TreeEntry& entry, const Directory& layout);
   absl::Status AddExtents(const proto::TreeEntry& entry);
+  void EndPackedFrame();
   void WritePending();
 
   std::string_view NameOf(const Item& item) const;
@@ -75,6 +82,7 @@ class ManifestBuilder {
   std::string heap_;
   std::string packed_;
   uint64_t packed_size_ = 0;
+  Readers packed_readers_;
   std::vector<Item> items_;
   std::vector<manifest_format::LinkRow> links_;
   uint64_t files_ = 0;

@@ -38,6 +38,7 @@ void AddExtents(const ExtentMap& map, proto::TreePage& page) {
     } else {
       wire.set_blob(extent.blob->id.value());
       wire.set_blob_offset(extent.blob_offset);
+      if (extent.grant) extent.grant.ToProto(wire.mutable_grant());
     }
   }
 }

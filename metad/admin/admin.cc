@@ -98,6 +98,12 @@ absl::Status Dispatch(const Administration& admin, const proto::AdminRequest& re
   if (request.has_list_blobs()) return ListBlobs(admin.store.latest(), request.list_blobs(), reply);
   if (request.has_mend()) return Mend(admin, request.mend(), reply);
   if (request.has_note_backup()) return NoteBackup(admin);
+  if (request.has_add_token()) return admin.tokens.Add(request.add_token());
+  if (request.has_revoke_token()) return admin.tokens.Revoke(request.revoke_token());
+  if (request.has_list_tokens()) {
+    for (proto::TokenRecord& token : admin.tokens.List()) *reply.add_tokens() = std::move(token);
+    return absl::OkStatus();
+  }
   return Error(ENOSYS, "the request holds no call that this metad knows");
 }
 

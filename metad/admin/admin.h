@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "common/clock.h"
+#include "metad/access/token_table.h"
 #include "metad/healing/healer.h"
 #include "proto/admin.pb.h"
 
@@ -17,6 +18,7 @@ struct Administration {
   TargetTable& targets;
   BlobTable& blobs;
   Healer& healer;
+  TokenTable& tokens;
   std::mutex& changing;  // A change to targets is judged and made under it.
 };
 

@@ -23,6 +23,7 @@ absl::Status CheckBatchSize(const google::protobuf::RepeatedPtrField<proto::Tree
 absl::Status BlobSources::AddFresh(
     const google::protobuf::RepeatedPtrField<proto::NewBlob>& blobs) {
   for (const proto::NewBlob& blob : blobs) {
+    fresh_.insert(BlobId(blob.id()));
     if (blob.size() > kMaxBlobSize || !sizes_.emplace(BlobId(blob.id()), blob.size()).second) {
       return Error(EINVAL, absl::StrCat("blob ", blob.id(), " is too large, or is named twice"));
     }
@@ -40,6 +41,7 @@ absl::Status BlobSources::AddSnapshot(uint64_t id) {
   ASSIGN_OR_RETURN(const InodeId owner, DirectoryOfSnapshot(view, id));
   proto::InodeRecord directory;
   RETURN_IF_ERROR(LoadInode(view, owner, directory));
+  RETURN_IF_ERROR(call_.reach.Check(directory));
   snapshot_ = id;
   return CheckAccess(directory.attr(), call_.who, R_OK);
 }
@@ -69,7 +71,15 @@ absl::Status BlobSources::Check(const proto::Extent& extent) {
   if (!extent.data().empty() || !FitsWithin(extent.blob_offset(), extent.length(), size)) {
     return Error(EINVAL, "an extent lies outside the blobs that are committed with it");
   }
-  return absl::OkStatus();
+  // Other files may lie in the same blob.
+  const Signer* const signer = call_.tables.signer;
+  const BlobId blob(extent.blob());
+  const Grant grant = Grant::FromProto(extent.grant());
+  if (signer == nullptr || fresh_.contains(blob) ||
+      (grant.Covers(extent.blob_offset(), extent.length()) && signer->IsGenuine(blob, grant))) {
+    return absl::OkStatus();
+  }
+  return Error(EACCES, "an extent reaches beyond its grant");
 }
 
 absl::Status BlobSources::Secure() {

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "metad/calls/call.h"
 
 namespace millrace::metad {
@@ -27,6 +28,7 @@ class BlobSources {
   absl::Status AddSnapshot(uint64_t id);
 
   // EINVAL unless the extent is well formed, and inline or within one of the blobs.
+  // EACCES if that is not a fresh one, and the extent has no grant.
   absl::Status Check(const proto::Extent& extent);
 
   // Makes the blobs that were checked last until the commit, or gives ESTALE. Call it last.
@@ -38,6 +40,7 @@ class BlobSources {
 
   Call& call_;
   absl::flat_hash_map<BlobId, uint64_t> sizes_;
+  absl::flat_hash_set<BlobId> fresh_;
   std::shared_ptr<TreeView> view_;
   uint64_t snapshot_ = 0;
 };

@@ -6,6 +6,8 @@
 #include <cstdint>
 
 #include "common/clock.h"
+#include "common/trust/signer.h"
+#include "metad/access/reach.h"
 #include "metad/clients/lease_table.h"
 #include "metad/clients/lock_table.h"
 #include "metad/clients/open_files.h"
@@ -30,6 +32,7 @@ struct Tables {
   ViewTable& views;
   Discards& discards;
   LeaseTable::Change& emptying;  // The marks of the one thread that empties the discards.
+  const Signer* signer;          // Null in a cluster without a key.
 };
 
 // One attempt at a call.
@@ -37,6 +40,7 @@ struct Call {
   const Tables& tables;
   Transaction& transaction;
   const ClientId client;
+  Reach& reach;
   const proto::Credentials& who;
   const bool want_leases;
   const int64_t now;  // For timestamps.

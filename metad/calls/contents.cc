@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
+#include "metad/access/guards.h"
 #include "metad/calls/blob_sources.h"
 #include "metad/calls/call.h"
 #include "metad/calls/node.h"
@@ -22,6 +23,11 @@ absl::StatusOr<Inode*> OpenFile(Call& call, uint64_t inode, int want, int not_a_
     if (want != R_OK) return ManifestIsReadOnly();
     ASSIGN_OR_RETURN(const Inode* const directory, call.transaction.Read(owner));
     RETURN_IF_ERROR(CheckAccess(directory->attr(), call.who, R_OK));
+    if (!ActsAsOwner(attr, call.who) && !PassesGuards(file->record().guards(), call.who)) {
+      return Error(EACCES,
+                   "the snapshot holds things that this user may not read: read the rest as "
+                   "ordinary files, through a mount");
+    }
   } else if (!MayUseContents(attr, call.who, want)) {
     return Error(EACCES);
   }

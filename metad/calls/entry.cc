@@ -142,6 +142,7 @@ void AddName(Call& call, Inode& inode, const proto::InodeRecord& directory, std:
   proto::Attr& attr = inode.Change();
   attr.set_ctime(call.now);
   if (attr.nlink() > 0) {
+    NoteFurtherName(inode.Amend(), AsParent(directory));
     attr.set_nlink(attr.nlink() + 1);
     attr.set_parent(0);
     return;
@@ -150,13 +151,16 @@ void AddName(Call& call, Inode& inode, const proto::InodeRecord& directory, std:
   attr.set_nlink(S_ISDIR(attr.mode()) ? 2 + record.subdirectories() : 1);
   record.clear_subdirectories();
   record.clear_maker();
+  record.clear_homes();
   PlaceUnder(directory, name, record);
   call.transaction.Delete(Key(Table::kNameless, inode.id()));
   call.transaction.OnCommit(
       [&open_files = call.tables.open_files, id = inode.id()] { open_files.NoteFreed(id); });
 }
 
-void DropName(const Tables& tables, Transaction& transaction, Inode& inode, int64_t now) {
+void DropName(const Tables& tables, Transaction& transaction, Inode& inode,
+              const proto::InodeRecord& directory, int64_t now) {
+  NoteNameDropped(inode.Amend(), AsParent(directory));
   proto::Attr& attr = inode.Change();
   attr.set_ctime(now);
   if (S_ISDIR(attr.mode())) inode.Amend().set_subdirectories(attr.nlink() - 2);

@@ -60,10 +60,12 @@ absl::Status CheckMayLink(const Call& call, const Inode& inode, const absl::Stat
 // Counts one name more, which is `name` in `directory`.
 void AddName(Call& call, Inode& inode, const proto::InodeRecord& directory, std::string_view name);
 
-// Counts one name less. If that was the last, the inode is freed once nobody has it open.
-void DropName(const Tables& tables, Transaction& transaction, Inode& inode, int64_t now);
-inline void DropName(Call& call, Inode& inode) {
-  DropName(call.tables, call.transaction, inode, call.now);
+// Counts one name less, which was in `directory`. If that was the last, the inode is freed once
+// nobody has it open.
+void DropName(const Tables& tables, Transaction& transaction, Inode& inode,
+              const proto::InodeRecord& directory, int64_t now);
+inline void DropName(Call& call, Inode& inode, const proto::InodeRecord& directory) {
+  DropName(call.tables, call.transaction, inode, directory, call.now);
 }
 
 // Has an inode that the transaction leaves without a name freed once nobody has it open.

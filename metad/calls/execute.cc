@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/attr.h"
+#include "metad/calls/authorize.h"
 #include "metad/calls/node.h"
 #include "metad/calls/privileges.h"
 
@@ -107,7 +108,7 @@ bool MarkLeases(const Transaction& transaction, LeaseTable::Change& change) {
   return leases.empty() || change.Mark(leases);
 }
 
-std::optional<proto::Response> Execute(const Tables& tables, Registration& client,
+std::optional<proto::Response> Execute(const Tables& tables, Registration& client, Reach& reach,
                                        const Outbox& stream, const Request& request,
                                        LeaseTable::Change& change) {
   const uint64_t sequence = request.sequence();
@@ -122,11 +123,13 @@ std::optional<proto::Response> Execute(const Tables& tables, Registration& clien
     Call call{.tables = tables,
               .transaction = transaction,
               .client = client.id(),
+              .reach = reach,
               .who = request.credentials(),
               .want_leases = request.want_leases(),
               .now = tables.clock.WallNanos(),
               .response = response};
-    absl::Status status = Dispatch(call, request);
+    absl::Status status = Authorize(call, request);
+    if (status.ok()) status = Dispatch(call, request);
     if (transaction.Retry()) continue;
     if (status.ok()) status = CheckManifestsStay(transaction);
     if (!status.ok()) return Failure(sequence, status);

@@ -1,7 +1,7 @@
 // Carries out a request: the part that all calls share.
 //
 //  1. A request that has already taken effect gets its stored outcome.
-//  2. The call runs in a transaction, which locks what it reads.
+//  2. The call is authorized and runs in a transaction, which locks what it reads.
 //  3. The leases on what it would change are marked. If others hold them, the transaction is
 //     dropped, and the request starts again from 1 when the recalls are settled.
 //  4. The transaction commits, together with the response.
@@ -16,7 +16,7 @@
 namespace millrace::metad {
 
 // Never waits. No response means that `change` must be awaited first.
-std::optional<proto::Response> Execute(const Tables& tables, Registration& client,
+std::optional<proto::Response> Execute(const Tables& tables, Registration& client, Reach& reach,
                                        const Outbox& stream, const proto::Request& request,
                                        LeaseTable::Change& change);
 

@@ -73,6 +73,7 @@ absl::StatusOr<Inode*> Importer::Read(InodeId id) {
   const size_t known = call_.transaction.inodes().size();
   ASSIGN_OR_RETURN(Inode* const inode, call_.transaction.Read(id));
   if (call_.transaction.inodes().size() > known) reported_bytes_ += inode->attr().ByteSizeLong();
+  RETURN_IF_ERROR(call_.reach.Check(inode->record()));
   return inode;
 }
 
@@ -104,7 +105,7 @@ absl::StatusOr<Inode*> Importer::FindVictim(const Directory& directory,
 }
 
 void Importer::NoteAdded(Directory& directory, Inode* victim, bool is_directory) {
-  if (victim != nullptr) DropName(call_, *victim);
+  if (victim != nullptr) DropName(call_, *victim, directory.record());
   if (directory.inode != nullptr) directory.inode->Change();
   CountEntries(directory.inode != nullptr ? directory.inode->Amend() : directory.made,
                victim != nullptr ? 0 : 1, is_directory ? 1 : 0);

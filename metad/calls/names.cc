@@ -29,7 +29,7 @@ absl::Status Perform(Call& call, const proto::Link& request) {
   if (!may_add.ok() && ErrnoOf(may_add) != EACCES) return may_add;
   RETURN_IF_ERROR(CheckMayLink(call, *inode, may_add));
 
-  if (replaced != nullptr) DropName(call, *replaced);
+  if (replaced != nullptr) DropName(call, *replaced, entry.directory().record());
   AddName(call, *inode, entry.directory().record(), request.name());
   return entry.Set(inode);
 }
@@ -45,7 +45,7 @@ absl::Status Perform(Call& call, const proto::Remove& request) {
   RETURN_IF_ERROR(entry.CheckMayRemove(request.is_directory()));
   if (request.is_directory()) RETURN_IF_ERROR(CheckEmpty(inode->attr()));
 
-  DropName(call, *inode);
+  DropName(call, *inode, entry.directory().record());
   call.subject = inode;
   call.give_extents = inode->attr().nlink() > 0;
   return entry.Set(nullptr);

@@ -31,7 +31,10 @@ absl::StatusOr<bool> ListPack(const Call& call, const View& view, BlobId blob,
     const absl::Status loaded = LoadInode(view, InodeId(KeyNumber(key, 1)), file);
     if (ErrnoOf(loaded) == ESTALE) return !is_full();
     RETURN_IF_ERROR(loaded);
-    if (file.attr().nlink() == 0 || !ActsAsOwner(file.attr(), call.who)) return !is_full();
+    if (file.attr().nlink() == 0 || !ActsAsOwner(file.attr(), call.who) ||
+        !call.reach.Check(file).ok()) {
+      return !is_full();
+    }
     call.tables.store.LiftVersions(*file.mutable_attr());
     proto::TreeEntry entry;
     RETURN_IF_ERROR(ScanExtents(view, file, 0, kMaxFileSize, [&](Extent& extent) {
@@ -77,7 +80,7 @@ absl::Status Perform(Call& call, const proto::FindSparsePacks& /*request*/) {
 
   ASSIGN_OR_RETURN(const bool has_more, ListPack(call, *view, id, page));
   if (page.entries().empty()) {
-    if (!IsPrivileged(call.who)) packs.Return(id);
+    if (!IsPrivileged(call.who) || !call.reach.is_total()) packs.Return(id);
     page.set_finished(false);
     return absl::OkStatus();
   }
@@ -97,6 +100,7 @@ absl::Status Perform(Call& call, const proto::Repack& request) {
     if (ErrnoOf(read.status()) == ESTALE) continue;
     RETURN_IF_ERROR(read.status());
     Inode& file = **read;
+    RETURN_IF_ERROR(call.reach.Check(file.record()));
     if (file.record().manifest_in() != 0) return ManifestIsReadOnly();
     if (!MayUseContents(file.attr(), call.who, W_OK)) return Error(EACCES);
     RETURN_IF_ERROR(CheckRewrite(entry, file, sources));

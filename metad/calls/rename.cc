@@ -62,10 +62,16 @@ absl::Status CheckMayMove(const Call& call, const Entry& from, const Entry& to, 
   return !exchange && IsDirectory(other) ? CheckEmpty(other->attr()) : absl::OkStatus();
 }
 
-absl::Status MoveTo(const Call& call, Inode& inode, Entry& to, std::string_view name) {
+absl::Status MoveTo(const Call& call, Inode& inode, const Entry& from, Entry& to,
+                    std::string_view name) {
   proto::Attr& attr = inode.Change();
   attr.set_ctime(call.now);
-  if (attr.parent() != 0) PlaceUnder(to.directory().record(), name, inode.Amend());
+  if (attr.parent() != 0) {
+    PlaceUnder(to.directory().record(), name, inode.Amend());
+  } else {
+    NoteFurtherName(inode.Amend(), AsParent(to.directory().record()));
+    NoteNameDropped(inode.Amend(), AsParent(from.directory().record()));
+  }
   return to.Set(&inode);
 }
 
@@ -87,12 +93,12 @@ absl::Status Perform(Call& call, const proto::Rename& request) {
   RETURN_IF_ERROR(CheckMayMove(call, from, to, exchange));
 
   if (exchange) {
-    RETURN_IF_ERROR(MoveTo(call, *to.inode(), from, request.from_name()));
+    RETURN_IF_ERROR(MoveTo(call, *to.inode(), to, from, request.from_name()));
   } else {
     RETURN_IF_ERROR(from.Set(nullptr));
-    if (to.inode() != nullptr) DropName(call, *to.inode());
+    if (to.inode() != nullptr) DropName(call, *to.inode(), to.directory().record());
   }
-  return MoveTo(call, *from.inode(), to, request.to_name());
+  return MoveTo(call, *from.inode(), from, to, request.to_name());
 }
 
 }  // namespace millrace::metad

@@ -65,6 +65,8 @@ absl::Status TakeManifest(Call& call, const TreeView& view, Inode& manifest) {
   manifest.Change().set_mode(S_IFREG | S_IRUSR);
   manifest.Change().clear_access_acl();
   manifest.Amend().set_manifest_in(view.options().top.value());
+  SetSoleHome(manifest.Amend(), view.options().top.value());
+  *manifest.Amend().mutable_guards() = view.guards();
   return call.tables.snapshots.Hold(call.transaction, view.options().id,
                                     std::vector(blobs.begin(), blobs.end()));
 }
@@ -148,6 +150,7 @@ absl::Status Perform(Call& call, const proto::PublishSnapshot& request) {
     return Error(EINVAL, "the view is not for a snapshot, or has not been scanned to its end");
   }
   ASSIGN_OR_RETURN(Inode* const directory, call.transaction.Read(view->options().top));
+  RETURN_IF_ERROR(call.reach.Check(directory->record()));
   RETURN_IF_ERROR(CheckMayAddSnapshot(call, *directory, *name));
   ASSIGN_OR_RETURN(Inode* const manifest,
                    call.transaction.Read(InodeId(request.snapshot().manifest())));
@@ -188,7 +191,7 @@ absl::Status Perform(Call& call, const proto::DeleteSnapshot& request) {
   }
   ASSIGN_OR_RETURN(Inode* const manifest, call.transaction.Read(InodeId(snapshot->manifest())));
   manifest->Amend().clear_manifest_in();
-  DropName(call, *manifest);
+  DropName(call, *manifest, directory->record());
   call.tables.snapshots.Delete(call.transaction, *snapshot);
   directory->Change().set_snapshot_count(directory->attr().snapshot_count() - 1);
   call.subject = directory;

@@ -54,6 +54,11 @@ absl::Status Perform(Call& call, const proto::Abandon& request) {
 }
 
 absl::Status Perform(Call& call, const proto::ReportBadChunk& request) {
+  if (const Signer* const signer = call.tables.signer;
+      signer != nullptr &&
+      !signer->IsGenuine(BlobId(request.blob()), Grant::FromProto(request.grant()))) {
+    return Error(EACCES, "only a blob's readers may report it");
+  }
   return call.tables.blobs.census()
       .NoteBadCopy(call.transaction, BlobId(request.blob()), request.chunk(),
                    TargetId(request.target()))

@@ -18,6 +18,12 @@ absl::Status Registration::LoadOutcome(std::string_view key, const proto::Respon
   return absl::OkStatus();
 }
 
+std::shared_ptr<Reach> Registration::ReachOf(const Store& store, const Bearer& bearer) {
+  const std::lock_guard lock(mutex_);
+  if (reach_ == nullptr) reach_ = std::make_shared<Reach>(store, bearer);
+  return reach_;
+}
+
 bool Registration::Attach(std::shared_ptr<Outbox> stream, absl::Duration now) {
   const std::lock_guard lock(mutex_);
   if (ended_) return false;

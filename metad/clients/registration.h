@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "metad/access/reach.h"
 #include "metad/clients/outbox.h"
 #include "metad/store/transaction.h"
 
@@ -27,6 +28,9 @@ class Registration {
   Registration(ClientId id, absl::Duration heard_at) : id_(id), heard_at_(heard_at) {}
 
   ClientId id() const { return id_; }
+
+  // The same for all of its streams, since they all bear one token.
+  std::shared_ptr<Reach> ReachOf(const Store& store, const Bearer& bearer);
 
   // Call it for each stored slot, in order, before anything else.
   absl::Status LoadOutcome(std::string_view key, const proto::Response& outcome);
@@ -61,6 +65,7 @@ class Registration {
   mutable std::mutex mutex_;
   bool ended_ = false;                            // Guarded by mutex_.
   std::shared_ptr<Outbox> stream_;                // Guarded by mutex_.
+  std::shared_ptr<Reach> reach_;                  // Guarded by mutex_.
   absl::Duration heard_at_;                       // Guarded by mutex_. By the AwakeClock.
   uint64_t lowest_unanswered_ = 0;                // Guarded by mutex_.
   absl::btree_map<uint64_t, uint32_t> outcomes_;  // Guarded by mutex_. From sequence to slot.

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <ranges>
+
 #include "common/text.h"
 
 namespace millrace::metad {
@@ -32,7 +34,8 @@ absl::Status Registry::Load() {
       });
 }
 
-absl::StatusOr<std::shared_ptr<Registration>> Registry::FindOrRegister(const proto::Hello& hello) {
+absl::StatusOr<std::shared_ptr<Registration>> Registry::FindOrRegister(const proto::Hello& hello,
+                                                                       const TokenMark& token) {
   const bool is_new = hello.client() == 0;
   const ClientId id(is_new ? static_cast<uint64_t>(last_id_.value()) + 1 : hello.client());
   const auto lease_ms = static_cast<uint32_t>(absl::ToInt64Milliseconds(lease_));
@@ -42,12 +45,18 @@ absl::StatusOr<std::shared_ptr<Registration>> Registry::FindOrRegister(const pro
     if (clients_.size() >= kMaxClients) return Error(EUSERS, "the cluster has too many clients");
     entry.registration = std::make_shared<Registration>(id, clock_.Now());
     entry.record.set_description(hello.description().substr(0, kMaxDescription));
+    entry.record.set_version(hello.version().substr(0, kMaxDescription));
+    entry.record.set_token_serial(token.serial);
+    entry.record.set_token_digest(token.digest);
     last_id_.set_value(static_cast<int64_t>(id.value()));
     transaction.Put(Key(Table::kSingles, Single::kLastClient), last_id_);
   } else {
     const auto found = clients_.find(id);
     if (found == clients_.end()) return RegistrationEnded();
     entry = found->second;
+    if (entry.record.token_digest() != token.digest) {
+      return Error(EACCES, "that registration was made with another token");
+    }
     if (entry.record.lease_ms() == lease_ms) return entry.registration;
   }
 
@@ -66,9 +75,9 @@ absl::StatusOr<std::shared_ptr<Registration>> Registry::FindOrRegister(const pro
 }
 
 absl::StatusOr<std::shared_ptr<Registration>> Registry::Greet(
-    const proto::Hello& hello, const std::shared_ptr<Outbox>& stream) {
+    const proto::Hello& hello, const TokenMark& token, const std::shared_ptr<Outbox>& stream) {
   std::unique_lock lock(mutex_);
-  ASSIGN_OR_RETURN(std::shared_ptr<Registration> registration, FindOrRegister(hello));
+  ASSIGN_OR_RETURN(std::shared_ptr<Registration> registration, FindOrRegister(hello, token));
   if (!registration->Attach(stream, clock_.Now())) return RegistrationEnded();
   const Resumptions resumptions = holdings_.leases.Attach(registration->id(), stream);
   lock.unlock();
@@ -116,6 +125,15 @@ void Registry::EndSilent(absl::Duration timeout) {
       End(*registration, RegistrationEnded());
     }
   }
+}
+
+std::vector<std::pair<ClientId, proto::ClientRecord>> Registry::List(size_t limit) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::pair<ClientId, proto::ClientRecord>> records;
+  for (const auto& [id, entry] : clients_ | std::views::take(limit)) {
+    records.emplace_back(id, entry.record);
+  }
+  return records;
 }
 
 size_t Registry::size() const {

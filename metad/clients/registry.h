@@ -29,6 +29,11 @@ class Registry {
     ViewTable& views;
   };
 
+  struct TokenMark {
+    uint64_t serial = 0;
+    std::string digest;
+  };
+
   Registry(Store& store, const AwakeClock& clock, Holdings holdings, absl::Duration lease)
       : store_(store), clock_(clock), holdings_(holdings), lease_(lease) {}
 
@@ -37,6 +42,7 @@ class Registry {
   // Makes `stream` the client's current one, first registering the client if it is new. The result
   // may not be durable yet. EAGAIN if it could not be stored. Other errors are refusals.
   absl::StatusOr<std::shared_ptr<Registration>> Greet(const proto::Hello& hello,
+                                                      const TokenMark& token,
                                                       const std::shared_ptr<Outbox>& stream);
 
   // Closes its stream with `reason`. If the end cannot be stored, EndSilent tries again.
@@ -46,6 +52,7 @@ class Registry {
   void EndSilent(absl::Duration timeout);
 
   size_t size() const;
+  std::vector<std::pair<ClientId, proto::ClientRecord>> List(size_t limit) const;
 
  private:
   struct Entry {
@@ -54,7 +61,8 @@ class Registry {
   };
 
   // Needs mutex_.
-  absl::StatusOr<std::shared_ptr<Registration>> FindOrRegister(const proto::Hello& hello);
+  absl::StatusOr<std::shared_ptr<Registration>> FindOrRegister(const proto::Hello& hello,
+                                                               const TokenMark& token);
 
   Store& store_;
   const AwakeClock& clock_;

@@ -56,8 +56,7 @@ void WriteBucket(Transaction& transaction, std::string key, const proto::EntryBu
 
 void PlaceUnder(const proto::InodeRecord& directory, std::string_view name,
                 proto::InodeRecord& child) {
-  const uint64_t parent =
-      directory.replaces() != 0 ? directory.replaces() : directory.attr().inode();
+  const uint64_t parent = AsParent(directory);
   child.mutable_attr()->set_parent(parent);
   if (!S_ISDIR(child.attr().mode())) return;
   child.set_name(name);

@@ -13,6 +13,7 @@
 #include "common/limits.h"
 #include "common/message_socket.h"
 #include "common/spinner.h"
+#include "metad/net/parse_cost.h"
 #include "metad/session.h"
 
 namespace millrace::metad {
@@ -24,16 +25,22 @@ constexpr absl::Duration kBackToBack = absl::Microseconds(250);
 constexpr absl::Duration kStayAwake = absl::Microseconds(100);
 
 constexpr uint32_t kLargestGreeting = 16 * kKiB;
+constexpr size_t kMostUngreeted = 512;
+constexpr absl::Duration kTimeToGreet = absl::Seconds(1);
+constexpr size_t kMaxParseCost = 128 * kMiB;
 
 }  // namespace
 
 // Any thread may ask something of it. It reports to its session on the lane's thread.
 class Lane::Connection final : public Transport, public std::enable_shared_from_this<Connection> {
  public:
-  Connection(Lane& lane, UniqueFd socket)
+  Connection(Lane& lane, UniqueFd socket, const TlsContext* tls)
       : lane_(lane),
         socket_(std::move(socket)),
-        session_(std::make_shared<Session>(lane.core_, *this)) {}
+        session_(std::make_shared<Session>(lane.core_, *this)),
+        encrypted_(tls != nullptr) {
+    if (encrypted_) socket_.Encrypt(*tls);
+  }
 
   void StartRead() override {
     Change([&] { wants_message_ = true; });
@@ -56,6 +63,7 @@ class Lane::Connection final : public Transport, public std::enable_shared_from_
     const std::lock_guard lock(mutex_);
     return finished_;
   }
+  bool has_greeted() const { return session_->has_greeted(); }
   void NoteReadable() { readable_ = true; }
   void Break() {
     shutdown(fd(), SHUT_RDWR);
@@ -88,42 +96,43 @@ class Lane::Connection final : public Transport, public std::enable_shared_from_
     if (!sending_) written_ = sent.ok();
   }
 
-  // Whoever has not said Hello gets little memory. Gives whether the first message may be read.
-  bool AdmitGreeting() {
-    uint32_t length = 0;
-    const ssize_t count = recv(fd(), &length, sizeof length, MSG_PEEK | MSG_DONTWAIT);
-    pollfd ended{.fd = fd(), .events = POLLRDHUP};
-    if (count != sizeof length && poll(&ended, 1, 0) == 1) return true;  // Reading meets the end.
-    admitted_ = count == sizeof length && length <= kLargestGreeting;
-    readable_ = admitted_;
-    if (count == sizeof length && !admitted_) {
-      session_->OnEndOfMessages(Error(EMSGSIZE, "the first message is larger than 16 KiB"));
-    }
-    return admitted_;
-  }
-
   void Receive() {
-    if (!admitted_ && !AdmitGreeting()) return;
-    const absl::StatusOr<std::optional<std::string_view>> bytes = socket_.Receive();
+    // Whoever has not said Hello gets little memory.
+    const absl::StatusOr<std::optional<std::string_view>> bytes =
+        socket_.Receive(has_greeted() ? kMaxMessageBytes : kLargestGreeting);
     readable_ = bytes.ok() && bytes->has_value();
     if (ErrnoOf(bytes.status()) == EMSGSIZE) return session_->OnEndOfMessages(bytes.status());
-    if (!bytes.ok()) return session_->OnBroken();
+    if (!bytes.ok() || (!readable_ && !session_->Afford(socket_.bytes_awaited()))) return Break();
     if (!readable_) return;
     {
       const std::lock_guard lock(mutex_);
       wants_message_ = false;
     }
+    Deliver(bytes->value_or(""));
+  }
+
+  void Deliver(std::string_view bytes) {
+    if (!encrypted_ && lane_.core_.options().key) {
+      return session_->OnEndOfMessages(
+          Error(EACCES, "the cluster wants a token: use a file from `millrace token create`"));
+    }
+    const size_t cost = bytes.size() <= kLargestGreeting
+                            ? 0
+                            : ParseCost(bytes, *proto::ClientMessage::descriptor());
+    if (cost > kMaxParseCost) {
+      return session_->OnEndOfMessages(Error(EMSGSIZE, "a message has too many parts"));
+    }
+    if (!session_->Afford(bytes.size() + cost)) return Break();
     proto::ClientMessage message;
-    if (message.ParseFromString(bytes->value_or("")))
-      return session_->OnMessage(std::move(message));
+    if (message.ParseFromString(bytes)) return session_->OnMessage(std::move(message));
     session_->OnEndOfMessages(Error(EBADMSG, "metad cannot parse the client's message"));
   }
 
   Lane& lane_;
   MessageSocket socket_;  // Its sending side is guarded by mutex_.
   const std::shared_ptr<Session> session_;
+  const bool encrypted_;
   bool readable_ = true;
-  bool admitted_ = false;
 
   std::mutex mutex_;  // Guards all below.
   bool wants_message_ = true;
@@ -154,8 +163,8 @@ Lane::~Lane() {
   thread_.join();
 }
 
-void Lane::Adopt(UniqueFd socket) {
-  Schedule(std::make_shared<Connection>(*this, std::move(socket)));
+void Lane::Adopt(UniqueFd socket, const TlsContext* tls) {
+  Schedule(std::make_shared<Connection>(*this, std::move(socket), tls));
 }
 
 void Lane::Schedule(ConnectionPtr connection) {
@@ -174,8 +183,26 @@ void Lane::Attend(const ConnectionPtr& connection) {
   if (connections_.try_emplace(connection.get(), connection).second) {
     epoll_event event{.events = EPOLLIN | EPOLLOUT | EPOLLET, .data = {.ptr = connection.get()}};
     if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, connection->fd(), &event) != 0) connection->Break();
+    NoteStranger(connection);
   }
   connection->Attend();
+}
+
+// With too many, the oldest goes if it has had its chance, and else the newest, which will be back.
+void Lane::NoteStranger(const ConnectionPtr& connection) {
+  const absl::Time now = Clock::Real().Now();
+  if (strangers_.size() >= kMostUngreeted) {
+    std::erase_if(strangers_, [](const auto& stranger) {
+      const ConnectionPtr known = stranger.second.lock();
+      return known == nullptr || known->has_greeted();
+    });
+  }
+  if (strangers_.size() >= kMostUngreeted) {
+    if (now - strangers_.front().first < kTimeToGreet) return connection->Break();
+    if (const ConnectionPtr oldest = strangers_.front().second.lock()) oldest->Break();
+    strangers_.pop_front();
+  }
+  strangers_.emplace_back(now, connection);
 }
 
 void Lane::Run() {

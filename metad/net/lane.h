@@ -2,6 +2,7 @@
 // one wake-up.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -9,6 +10,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/trust/tls.h"
 #include "common/unique_fd.h"
 
 namespace millrace::metad {
@@ -23,8 +26,8 @@ class Lane {
   // Breaks its sessions, and returns when no call is running.
   ~Lane();
 
-  // Takes a connection whose preamble has been read.
-  void Adopt(UniqueFd socket);
+  // Takes a connection whose preamble has been read. `tls` is null if that announced none.
+  void Adopt(UniqueFd socket, const TlsContext* tls);
 
  private:
   class Connection;
@@ -34,11 +37,14 @@ class Lane {
   void Schedule(ConnectionPtr connection);
   void Run();
   void Attend(const ConnectionPtr& connection);
+  void NoteStranger(const ConnectionPtr& connection);
 
   Core& core_;
   UniqueFd epoll_;
   UniqueFd wake_;
   absl::flat_hash_map<Connection*, ConnectionPtr> connections_;  // The thread's own.
+  // The thread's own. Those that may not have greeted yet, and when they came, oldest first.
+  std::deque<std::pair<absl::Time, std::weak_ptr<Connection>>> strangers_;
 
   std::mutex mutex_;
   std::vector<ConnectionPtr> ready_;  // Guarded by mutex_.

@@ -41,15 +41,16 @@ void AcceptSome(int listening, std::deque<UniqueFd>& strangers) {
   }
 }
 
-void HandOver(UniqueFd socket, const Listener::Taker& take_session,
-              const Listener::Taker& take_other) {
+void HandOver(UniqueFd socket, const Listener::Taker& take) {
+  using Kind = Listener::Kind;
   std::array<char, kSessionPreamble.size()> start{};
   if (recv(socket.get(), start.data(), start.size(), MSG_PEEK) != std::ssize(start)) return;
   WakeAt(socket.get(), 1);
-  if (std::string_view(start.data(), start.size()) != kSessionPreamble) {
-    take_other(std::move(socket));
+  const std::string_view preamble(start.data(), start.size());
+  if (preamble != kSessionPreamble && preamble != kTlsSessionPreamble) {
+    take(Kind::kOther, std::move(socket));
   } else if (recv(socket.get(), start.data(), start.size(), 0) == std::ssize(start)) {
-    take_session(std::move(socket));
+    take(preamble == kSessionPreamble ? Kind::kSession : Kind::kTlsSession, std::move(socket));
   }
 }
 
@@ -92,11 +93,9 @@ Listener::~Listener() {
   thread_.join();
 }
 
-void Listener::Serve(Taker take_session, Taker take_other) {
-  thread_ = std::thread(&Listener::Run, this, std::move(take_session), std::move(take_other));
-}
+void Listener::Serve(Taker take) { thread_ = std::thread(&Listener::Run, this, std::move(take)); }
 
-void Listener::Run(const Taker& take_session, const Taker& take_other) {
+void Listener::Run(const Taker& take) {
   pthread_setname_np(pthread_self(), "listener");
   std::deque<UniqueFd> strangers;
   while (true) {
@@ -107,7 +106,7 @@ void Listener::Run(const Taker& take_session, const Taker& take_other) {
     auto event = events.begin();
     if (event->revents != 0) return;
     for (UniqueFd& socket : strangers) {
-      if ((++event)->revents != 0) HandOver(std::move(socket), take_session, take_other);
+      if ((++event)->revents != 0) HandOver(std::move(socket), take);
     }
     std::erase_if(strangers, [](const UniqueFd& socket) { return !socket; });
     for (const UniqueFd& socket : sockets_) {

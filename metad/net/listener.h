@@ -14,7 +14,8 @@ namespace millrace::metad {
 
 class Listener {
  public:
-  using Taker = std::function<void(UniqueFd)>;
+  enum class Kind : uint8_t { kSession, kTlsSession, kOther };
+  using Taker = std::function<void(Kind, UniqueFd)>;
 
   // Takes the port, on each of the host's addresses. Connections wait until `Serve` is called.
   static absl::StatusOr<std::unique_ptr<Listener>> Open(const HostPort& address);
@@ -23,11 +24,11 @@ class Listener {
   uint16_t port() const { return port_; }
 
   // A session comes without its preamble, and any other connection untouched.
-  void Serve(Taker take_session, Taker take_other);
+  void Serve(Taker take);
 
  private:
   Listener() = default;
-  void Run(const Taker& take_session, const Taker& take_other);
+  void Run(const Taker& take);
 
   std::vector<UniqueFd> sockets_;
   uint16_t port_ = 0;

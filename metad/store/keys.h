@@ -14,6 +14,7 @@ enum class Table : char {
   kClients = 'C',      // client
   kOrders = 'D',       // target, serial
   kEntries = 'E',      // entries id, hash
+  kTokens = 'F',       // serial
   kDiscards = 'G',     // entries id
   kSingles = 'H',      // Single
   kInodes = 'I',       // inode
@@ -42,7 +43,8 @@ enum class Single : uint8_t {
   kInodeLimit = 2,
   kLastClient = 3,
   kBlobTotals = 4,
-  kLastBackup = 5
+  kLastBackup = 5,
+  kKeyDigest = 6,
 };
 
 inline constexpr size_t kKeyNumberSize = 8;

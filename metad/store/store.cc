@@ -13,6 +13,7 @@ namespace {
 constexpr uint64_t kInodesPerReservation = 1 << 16;
 constexpr size_t kCachedPerShard = 56;  // Fills a table of 64 slots.
 constexpr size_t kMaxCachedVariableBytes = 512;
+constexpr int kMaxCachedHomes = 8;
 
 Write CounterWrite(std::string key, uint64_t value) {
   proto::Counter counter;
@@ -109,7 +110,7 @@ absl::Status Store::failure() const {
 void Store::Cache(InodeId id, std::shared_ptr<const proto::InodeRecord> record) {
   auto& cache = ShardOf(id).cache;
   const proto::Attr& attr = record->attr();
-  if (record->has_freed_up_to() ||
+  if (record->has_freed_up_to() || record->has_guards() || record->homes_size() > kMaxCachedHomes ||
       attr.link_target().size() + attr.access_acl().size() + attr.default_acl().size() >
           kMaxCachedVariableBytes) {
     cache.erase(id);

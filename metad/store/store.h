@@ -40,6 +40,8 @@ class Store {
   Syncer& syncer() { return syncer_; }
   const proto::StoreHeader& header() const { return header_; }
   uint64_t inode_count() const { return inode_count_; }
+  // Goes up just after a directory has moved, or its permissions have changed.
+  uint64_t tree_version() const { return tree_version_; }
 
   // A counter in memory that starts here stays above all of its values in earlier epochs.
   uint64_t epoch_start() const { return header_.epoch() << 40; }
@@ -85,6 +87,7 @@ class Store {
   std::array<std::mutex, kBlobLock + 1> locks_;
   std::array<Shard, kShards> shards_;  // Each guarded by its lock.
   std::atomic<int64_t> inode_count_ = 0;
+  std::atomic<uint64_t> tree_version_ = 0;
 
   std::mutex id_mutex_;
   uint64_t next_inode_ = 0;   // Guarded by id_mutex_.

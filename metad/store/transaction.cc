@@ -1,10 +1,22 @@
 #include "metad/store/transaction.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "absl/log/check.h"
 
 namespace millrace::metad {
+namespace {
+
+bool ChangesPaths(const proto::Attr& before, const proto::Attr& after) {
+  return S_ISDIR(before.mode()) &&
+         (before.parent() != after.parent() || before.mode() != after.mode() ||
+          before.uid() != after.uid() || before.gid() != after.gid() ||
+          before.access_acl() != after.access_acl());
+}
+
+}  // namespace
 
 proto::InodeRecord& Inode::Amend() {
   if (after_ == nullptr) after_ = std::make_shared<proto::InodeRecord>(*before_);
@@ -158,6 +170,8 @@ absl::Status Transaction::Commit() {
       store_.ShardOf(inode.id_).cache.erase(inode.id_);
     } else if (inode.after_ != nullptr) {
       store_.Cache(inode.id_, inode.after_);
+      if (!inode.is_new() && ChangesPaths(inode.before_->attr(), inode.attr()))
+        ++store_.tree_version_;
     }
   }
   for (const auto& update : updates_) update();

@@ -36,6 +36,7 @@ void AssessTarget(const Target& target, bool restored, proto::ClusterStatus& sta
   entry.set_stage(record.stage());
   entry.set_failing(record.failing());
   entry.set_paused(target.paused);
+  entry.set_version(target.version);
 
   const std::string name = target.Label();
   const uint32_t id = record.info().id();

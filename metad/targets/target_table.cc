@@ -166,6 +166,7 @@ absl::Status TargetTable::Update(TargetId id, const proto::Heartbeat& heartbeat)
   if (heartbeat.serves_clients()) target.served_clients_at = now;
   target.up = up;
   target.heard = true;
+  target.version = heartbeat.version().size() <= kMaxNameLength ? heartbeat.version() : "";
   target.heard_at = now;
   target.problems = Remarks(heartbeat.problems());
   target.warnings = Remarks(heartbeat.warnings());

@@ -46,6 +46,7 @@ struct Target {
   std::vector<absl::Duration> errors_at;  // The latest.
   absl::Duration stored_at;
   uint64_t stored_used_bytes = 0;
+  std::string version;
   std::vector<std::string> problems;
   std::vector<std::string> warnings;
 };

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "metad/access/guards.h"
 
 namespace millrace::metad {
 namespace {
@@ -34,7 +35,16 @@ bool TreeView::HasGiven(BlobId blob) const {
   return word != given_.end() && ((word->second >> (blob.value() % kWordBits)) & 1) != 0;
 }
 
+proto::Guards TreeView::guards() const {
+  const std::lock_guard lock(given_mutex_);
+  return guards_;
+}
+
 absl::Status TreeView::NoteGiven(const proto::TreePage& page) {
+  if (options_.snapshot_name) {
+    const std::lock_guard lock(given_mutex_);
+    for (const proto::TreeEntry& entry : page.entries()) AddGuard(entry.attr(), guards_);
+  }
   std::vector<uint64_t> fresh;
   for (const proto::BlobRecord& blob : page.blobs()) {
     if (!HasGiven(BlobId(blob.id()))) fresh.push_back(blob.id());

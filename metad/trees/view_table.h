@@ -50,6 +50,7 @@ class TreeView {
 
   // Whether a page has named the blob. A snapshot's view holds exactly those.
   bool HasGiven(BlobId blob) const;
+  proto::Guards guards() const;  // Of what has been scanned, for a snapshot.
 
   // Whether the holds are to be dropped when the view ends.
   void SetUnlisted(bool unlisted) { unlisted_ = unlisted; }
@@ -71,6 +72,7 @@ class TreeView {
 
   mutable std::mutex given_mutex_;
   absl::flat_hash_map<uint64_t, uint64_t> given_;  // Guarded by given_mutex_. A bit for each blob.
+  proto::Guards guards_;                           // Guarded by given_mutex_.
 };
 
 // Thread-safe.

@@ -50,7 +50,8 @@ absl::Status Member::Join(const std::function<bool()>& give_up) {
   }
   // A target that has its id serves reads even if it cannot write.
   if (const absl::Status saved = guard_.Save(); !store_.membership().target) return saved;
-  mover_.emplace(options_.cluster, target(), store_, observations_, [this] { ReportSoon(); });
+  mover_.emplace(options_.cluster, options_.signer, target(), store_, observations_,
+                 [this] { ReportSoon(); });
   scrubber_.emplace(options_.scrub, target(), store_, observations_, complaints_);
   heartbeats_ = std::jthread([this](const std::stop_token& stop) { SendHeartbeats(stop); });
   deletes_ = std::jthread([this](const std::stop_token& stop) { CarryOutOrders(stop); });

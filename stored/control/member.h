@@ -34,6 +34,7 @@ class Member {
     SweepSchedule sweep;
     ScrubSchedule scrub = {};
     std::string cluster = {};
+    std::shared_ptr<const Signer> signer = nullptr;
   };
 
   Member(const Options& options, Store& store, Metad& metad, Observations& observations,

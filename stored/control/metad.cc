@@ -11,6 +11,7 @@
 #include "common/limits.h"
 #include "common/metad_channel.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "proto/metad_service.grpc.pb.h"
 #include "utf8_validity.h"
 
@@ -64,10 +65,10 @@ void AddObservations(const Observations::Batch& observed, proto::Heartbeat& hear
 
 class RemoteMetad final : public Metad {
  public:
-  RemoteMetad(ClusterConfig cluster, Introduction introduction)
-      : cluster_(std::move(cluster)), introduction_(std::move(introduction)) {
+  RemoteMetad(ClusterConfig cluster, Introduction introduction, Gate& gate)
+      : cluster_(std::move(cluster)), introduction_(std::move(introduction)), gate_(gate) {
     for (const HostPort& metad : cluster_.metads) {
-      stubs_.push_back(proto::Metad::NewStub(OpenMetadChannel(metad)));
+      stubs_.push_back(proto::Metad::NewStub(OpenMetadChannel(cluster_, metad)));
     }
   }
 
@@ -79,6 +80,9 @@ class RemoteMetad final : public Metad {
       return Error(EPROTONOSUPPORT,
                    absl::StrCat("metad chose protocol ", reply.protocol(),
                                 ", which this program does not speak: upgrade the older one"));
+    }
+    if (reply.revocations_version() != gate_.revocations_version()) {
+      gate_.SetRevoked(reply.revocations_version(), reply.revoked());
     }
     return Answer{.target = TargetId(reply.target()),
                   .journal_position = reply.journal_position(),
@@ -119,6 +123,8 @@ class RemoteMetad final : public Metad {
     heartbeat.set_min_protocol(kMinProtocol);
     heartbeat.set_max_protocol(kMaxProtocol);
     heartbeat.set_cluster(cluster_.id);
+    heartbeat.set_version(kVersion);
+    heartbeat.set_revocations_version(gate_.revocations_version());
     heartbeat.set_drive(introduction_.drive);
     heartbeat.set_name(ValidUtf8(introduction_.name));
     heartbeat.set_host(ValidUtf8(introduction_.host));
@@ -155,20 +161,22 @@ class RemoteMetad final : public Metad {
     const grpc::Status status = (*stubs_[which].*method)(&context, request, &reply);
     if (status.ok()) return FromProto(reply.error());
     if (!stop.stop_requested()) current_ = (which + 1) % stubs_.size();
-    return Error(EAGAIN, absl::StrCat("cannot reach metad at ", cluster_.metads[which].ToString(),
-                                      ": ", status.error_message()));
+    absl::Status failure = MetadCallFailure(cluster_.metads[which], status);
+    return ErrnoOf(failure) == EHOSTUNREACH ? Error(EAGAIN, failure.message()) : failure;
   }
 
   const ClusterConfig cluster_;
   const Introduction introduction_;
+  Gate& gate_;
   std::vector<std::unique_ptr<Stub>> stubs_;
   std::atomic<size_t> current_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Metad> Metad::Connect(const ClusterConfig& cluster, Introduction introduction) {
-  return std::make_unique<RemoteMetad>(cluster, std::move(introduction));
+std::unique_ptr<Metad> Metad::Connect(const ClusterConfig& cluster, Introduction introduction,
+                                      Gate& gate) {
+  return std::make_unique<RemoteMetad>(cluster, std::move(introduction), gate);
 }
 
 }  // namespace millrace::stored

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "common/cluster_config.h"
 #include "fabric/address.h"
+#include "stored/gate.h"
 #include "stored/heal/mover.h"
 #include "stored/observations.h"
 #include "stored/store/records.h"
@@ -54,7 +55,9 @@ class Metad {
     bool sweep = false;
   };
 
-  static std::unique_ptr<Metad> Connect(const ClusterConfig& cluster, Introduction introduction);
+  // It tells the gate, which must outlive the result, of revocations.
+  static std::unique_ptr<Metad> Connect(const ClusterConfig& cluster, Introduction introduction,
+                                        Gate& gate);
 
   virtual ~Metad() = default;
 

@@ -17,17 +17,18 @@ constexpr absl::Duration kLongestRest = absl::Seconds(2);
 
 }  // namespace
 
-Mover::Mover(std::string cluster, TargetId self, Store& store, Observations& observations,
-             std::function<void()> on_result)
+Mover::Mover(std::string cluster, std::shared_ptr<const Signer> signer, TargetId self, Store& store,
+             Observations& observations, std::function<void()> on_result)
     : self_(self),
       store_(store),
       on_result_(std::move(on_result)),
       targets_({.cluster = std::move(cluster),
                 .report_bad_chunk =
-                    [&observations](BlobId blob, uint32_t chunk, TargetId target) {
+                    [&observations](BlobId blob, uint32_t chunk, TargetId target, const Grant&) {
                       observations.NoteBadCopy({blob, chunk, target});
                     },
-                .background = true}) {}
+                .background = true,
+                .signer = std::move(signer)}) {}
 
 Mover::~Mover() {
   {

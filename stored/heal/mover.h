@@ -37,8 +37,8 @@ struct MoveOrders {
 class Mover {
  public:
   // `on_result` must not call back.
-  Mover(std::string cluster, TargetId self, Store& store, Observations& observations,
-        std::function<void()> on_result);
+  Mover(std::string cluster, std::shared_ptr<const Signer> signer, TargetId self, Store& store,
+        Observations& observations, std::function<void()> on_result);
   ~Mover();
 
   // Moves that are no longer listed stop at their next step, and their results are forgotten.

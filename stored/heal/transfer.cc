@@ -75,7 +75,8 @@ class Writes {
          .record = {.generation = chunk.generation(),
                     .length = chunk.length(),
                     .blob_offset = chunk.blob_offset(),
-                    .checksums = {chunk.checksums().begin(), chunk.checksums().end()}},
+                    .checksums = {chunk.checksums().begin(), chunk.checksums().end()},
+                    .stripe = StripePlace::FromProto(chunk)},
          .blocks = blocks.bytes()});
     ASSIGN_OR_RETURN(write.claim, context_.store.ClaimRoom(write.chunks));
     write.done = [done = Expect(), buffer = std::move(blocks.buffer)](absl::Status status) mutable {

@@ -11,6 +11,17 @@
 namespace millrace::stored {
 namespace {
 
+// To compute a piece takes the same range of the other chunks of its stripe.
+bool IsGranted(const ReadRequest::Range& range, const ChunkRecord& chunk) {
+  const StripePlace& stripe = chunk.stripe;
+  if (stripe.pieces == 0) return range.grant.Covers(chunk.blob_offset + range.offset, range.length);
+  for (uint64_t piece = 0; piece < std::min(stripe.pieces, kMaxDataShards); ++piece) {
+    const uint64_t offset = stripe.offset + (piece * stripe.piece_size) + range.offset;
+    if (range.grant.Covers(offset, range.length)) return true;
+  }
+  return false;
+}
+
 // Its reads keep it alive.
 class Read : public std::enable_shared_from_this<Read> {
  public:
@@ -28,6 +39,10 @@ class Read : public std::enable_shared_from_this<Read> {
       Part& part = parts_.emplace_back(range, remote_offset);
       remote_offset += RoundUp(range.length, kFrameSize);
       part.error = Locate(part);
+      if (part.error == EACCES) {
+        exchange_->Reply(EncodeReply(Error(EACCES, "a range reaches beyond its grant")));
+        return;
+      }
     }
     if (const absl::Status status = AssignMemory(); !status.ok()) {
       exchange_->Reply(EncodeReply(status));
@@ -58,6 +73,7 @@ class Read : public std::enable_shared_from_this<Read> {
       found_ = service_.store.index().Find(range.key);
     }
     if (!found_.ok()) return ErrnoOf(found_.status()) == ENOENT ? ENOENT : EIO;
+    if (range.grant.end != Grant::Whole().end && !IsGranted(range, *found_)) return EACCES;
     const uint64_t end = uint64_t{range.offset} + range.length;
     if (end > found_->length || (end % kFrameSize != 0 && end != found_->length)) return ERANGE;
 

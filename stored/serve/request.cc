@@ -42,6 +42,7 @@ absl::StatusOr<Operation> ParseRead(const proto::ReadChunks& read, size_t data_s
     request.ranges.push_back({.key = {.blob = BlobId(range.blob()), .chunk = range.chunk()},
                               .offset = range.offset(),
                               .length = range.length()});
+    if (range.has_grant()) request.ranges.back().grant = Grant::FromProto(range.grant());
   }
   return request;
 }
@@ -56,6 +57,7 @@ absl::StatusOr<Operation> ParseWrite(const proto::WriteChunks& write, size_t dat
         chunk.blob_offset() >= uint64_t{kChunkNumbers} * kMaxChunkSize) {
       return Malformed("a chunk starts inside a frame or ends beyond any blob");
     }
+    if (chunk.pieces() > kMaxDataShards) return Malformed("a stripe has too many pieces");
     if (std::cmp_not_equal(chunk.checksums_size(), DivideRoundingUp(chunk.length(), kFrameSize))) {
       return Malformed("a chunk must have one checksum for each frame");
     }
@@ -65,7 +67,8 @@ absl::StatusOr<Operation> ParseWrite(const proto::WriteChunks& write, size_t dat
          .record = {.generation = chunk.generation(),
                     .length = chunk.length(),
                     .blob_offset = chunk.blob_offset(),
-                    .checksums = {chunk.checksums().begin(), chunk.checksums().end()}}});
+                    .checksums = {chunk.checksums().begin(), chunk.checksums().end()},
+                    .stripe = StripePlace::FromProto(chunk)}});
   }
   std::ranges::sort(keys);
   if (std::ranges::adjacent_find(keys) != keys.end()) return Malformed("it names a chunk twice");
@@ -100,6 +103,7 @@ absl::StatusOr<Request> ParseRequest(std::string_view bytes, size_t data_size,
     return Error(ENXIO, absl::StrCat("this is target ", self.target.value(), ", not target ",
                                      request.target()));
   }
+  if (self.gate != nullptr) RETURN_IF_ERROR(self.gate->Admit(request));
   ASSIGN_OR_RETURN(Operation operation, ParseOperation(request, data_size));
   return Request{.operation = std::move(operation),
                  .is_for_client = !request.background() && !request.has_ping()};

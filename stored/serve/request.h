@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/ids.h"
+#include "stored/gate.h"
 #include "stored/store/ledger.h"
 #include "stored/store/records.h"
 
@@ -19,6 +20,7 @@ namespace millrace::stored {
 struct Identity {
   std::string cluster;
   TargetId target;
+  const Gate* gate = nullptr;  // If null, anybody is served.
 };
 
 struct PingRequest {};
@@ -28,6 +30,7 @@ struct ReadRequest {
     ChunkKey key;
     uint32_t offset = 0;
     uint32_t length = 0;
+    Grant grant = Grant::Whole();  // Genuine.
   };
   std::vector<Range> ranges;
   bool check_only = false;
@@ -50,7 +53,7 @@ struct Request {
 };
 
 // `data_size` is that of the caller's buffer. EPROTONOSUPPORT for an unknown protocol, ENXIO if
-// the request is meant for another target, and EINVAL if it is malformed.
+// the request is meant for another target, EACCES as the gate says, and EINVAL if it is malformed.
 absl::StatusOr<Request> ParseRequest(std::string_view bytes, size_t data_size,
                                      const Identity& self);
 

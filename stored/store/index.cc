@@ -108,6 +108,7 @@ std::string Encode(const ChunkRecord& record) {
   value.set_container(record.container.value());
   value.set_offset(record.offset);
   value.mutable_checksums()->Assign(record.checksums.begin(), record.checksums.end());
+  record.stripe.ToProto(value);
   return value.SerializeAsString();
 }
 
@@ -239,7 +240,8 @@ absl::StatusOr<ChunkRecord> Index::DecodeChunk(const ChunkKey& key, std::string_
                      .blob_offset = chunk.blob_offset(),
                      .container = ContainerId(chunk.container()),
                      .offset = chunk.offset(),
-                     .checksums = {chunk.checksums().begin(), chunk.checksums().end()}};
+                     .checksums = {chunk.checksums().begin(), chunk.checksums().end()},
+                     .stripe = StripePlace::FromProto(chunk)};
 }
 
 absl::StatusOr<ChunkRecord> Index::Find(const ChunkKey& key) const {

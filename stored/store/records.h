@@ -24,7 +24,24 @@ struct ChunkKey {
   }
 };
 
-// The fields of these three are described in proto/stored_index.proto.
+// The fields of these four are described in proto/stored_index.proto.
+struct StripePlace {
+  // To and from a proto::NewChunk or a proto::StoredChunk.
+  template <typename Proto>
+  static StripePlace FromProto(const Proto& chunk) {
+    return {chunk.stripe_offset(), chunk.piece_size(), chunk.pieces()};
+  }
+  template <typename Proto>
+  void ToProto(Proto& chunk) const {
+    chunk.set_stripe_offset(offset);
+    chunk.set_piece_size(piece_size);
+    chunk.set_pieces(pieces);
+  }
+
+  uint64_t offset = 0;
+  uint32_t piece_size = 0;
+  uint32_t pieces = 0;
+};
 
 struct ChunkRecord {
   uint32_t generation = 0;
@@ -33,6 +50,7 @@ struct ChunkRecord {
   ContainerId container;
   uint64_t offset = 0;
   std::vector<uint32_t> checksums;
+  StripePlace stripe = {};
 
   Location location() const {
     return {.container = container, .offset = offset, .size = RoundUp(length, kBlockSize)};

@@ -275,7 +275,7 @@ class Cluster final : public Tree {
   const std::string path_;
   const Role role_;
   const std::function<bool()> interrupted_;
-  const proto::Credentials who_ = client::OwnCredentials();
+  const proto::Credentials who_ = client::OwnCredentials(files_->config());
   const uint32_t umask_ = client::OwnUmask();
 };
 
