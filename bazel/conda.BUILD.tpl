@@ -134,5 +134,14 @@ cc_library(
     textual_hdrs = glob(["nanobind/ext/**/*.h", "nanobind/include/**/*.h", "nanobind/src/*", "python/**/*.h"]),
 )
 
+cc_library(
+    name = "libfuzzer",
+    testonly = True,
+    linkopts = [
+        "-Wl,--wrap=__sanitizer_cov_trace_pc",
+        PREFIX + "/lib/clang/22/lib/linux/libclang_rt.fuzzer_no_main-x86_64.a",
+    ],
+)
+
 # Header-only.
 [cc_library(name = name) for name in ["cli11", "json", "toml"]]

@@ -1,9 +1,12 @@
 """Wrong directories, addresses, formats and requests get a clear error, and nothing is lost."""
 
+import base64
 import contextlib
 import re
 import socket
+import ssl
 import struct
+import tomllib
 
 import machine
 import pytest
@@ -25,7 +28,7 @@ def cluster(make_cluster):
 
 def refusal(role, cluster, directory, *flags, listen="127.0.0.1:0"):
     """The one line with which a daemon declines to start."""
-    flags += ("--cluster", cluster.path) if role == "stored" else ()
+    flags += ("--cluster", cluster.path)
     command = (f"millrace-{role}", "--dir", directory, "--listen", listen, *flags)
     return machine.run(*command, expect=1, timeout=60).stderr.splitlines()[-1]
 
@@ -56,11 +59,28 @@ def test_a_directory_of_another_cluster_or_role(cluster, make_cluster):
     other = make_cluster("--targets", 1)
     other.down()
     before = snapshot(other.path)
-    own_id = ("--cluster-id", cluster.status()["cluster"])
     assert "another cluster" in refusal("stored", cluster, other.path / "stored-0", "--format")
-    assert "another cluster" in refusal("metad", cluster, other.path / "metad-0", *own_id)
+    assert "another cluster" in refusal("metad", cluster, other.path / "metad-0")
     assert "metad" in refusal("stored", other, other.path / "metad-0", "--format")
     assert snapshot(other.path) == before
+
+
+def test_metad_keeps_to_the_key_that_it_was_formatted_with(cluster, make_cluster, scratch):
+    def start(cluster, *flags):
+        command = ("millrace-metad", "--dir", cluster.path / "metad-0", "--listen", "127.0.0.1:0")
+        return machine.run(*command, *flags, expect=1, timeout=60).stderr
+
+    insecure = make_cluster("--insecure", "--targets", 1)
+    config = (cluster.path / "cluster.toml").read_text()
+    keyed = scratch / "keyed.toml"
+    keyed.write_text(config.replace(cluster.status()["cluster"], insecure.status()["cluster"]))
+    insecure.down()
+    assert "cannot be given a key" in start(insecure, "--cluster", keyed)
+    assert "needs the cluster's key" in start(insecure)
+    cluster.down()
+    assert "needs that same one" in start(cluster, "--insecure")
+    assert "cannot do without" in cluster.up("--insecure", expect=1).stderr
+    cluster.up()
 
 
 def test_a_client_of_another_cluster(cluster, scratch):
@@ -86,7 +106,7 @@ def test_a_newer_format(cluster, name):
     cluster.up()
 
 
-def grpc_call(method, body):
+def grpc_call(method, body, token):
     """The bytes of an HTTP/2 connection that makes one call."""
 
     def frame(kind, flags, stream, payload):
@@ -94,11 +114,12 @@ def grpc_call(method, body):
 
     headers = {
         ":method": "POST",
-        ":scheme": "http",
+        ":scheme": "https",
         ":path": f"/millrace.proto.Metad/{method}",
         ":authority": "localhost",
         "content-type": "application/grpc",
         "te": "trailers",
+        "authorization": f"Bearer {token}",
     }
     block = "".join(f"\0{len(k):c}{k}{len(v):c}{v}" for k, v in headers.items()).encode()
     message = struct.pack(">BI", 0, len(body)) + body
@@ -110,8 +131,14 @@ def test_malformed_requests(cluster):
     def connect(name):
         return socket.create_connection(("127.0.0.1", cluster.port(name)), timeout=60)
 
+    config = tomllib.loads((cluster.path / "cluster.toml").read_text())
+    tls = ssl.create_default_context(cadata=base64.b64decode(config["certificate"]))
+    tls.set_alpn_protocols(["h2"])
+    token = tomllib.loads(cluster.run("token", "create").stdout)["token"]
+
     junk = [b"", b"\0" * 64, b"\xff" * 4096, b"GET / HTTP/1.1\r\n\r\n"]
     junk += [noise(size, size) for size in (1, 31, 32, 300, 100_000)]
+    junk += [preamble + payload for preamble in (b"MILL", b"MILS") for payload in junk]
     for name in DAEMONS:
         for payload in junk:
             with connect(name) as connection, contextlib.suppress(ConnectionError):
@@ -119,8 +146,8 @@ def test_malformed_requests(cluster):
 
     for method in ("Session", "SendHeartbeat", "FindOrphans", "Status", "Absent"):
         for body in (b"", b"\x0a\xff\xff\xff\xff\x0f", b"\x0a\x00\x12\x00", noise(1, 200)):
-            with connect("metad-0") as connection:
-                connection.sendall(grpc_call(method, body))
+            with tls.wrap_socket(connect("metad-0"), server_hostname="millrace") as connection:
+                connection.sendall(grpc_call(method, body, token))
                 answer = b""
                 while b"grpc-status" not in answer:
                     answer += (more := connection.recv(4096))

@@ -10,15 +10,14 @@ import pytest
 SCRIPT = """
 set -eu
 cd "$1"
-millrace up cautious --targets 1 >cautious.out
+millrace up cautious --targets 1 --insecure >cautious.out
 grep -q 'on tcp' cautious.out
-grep -q -e --insecure cautious.out
 millrace down cautious >&2
 
 export MILLRACE_CLUSTER=$PWD/cluster
 trap '[ $? = 0 ] || tail -n 20 cluster/*.log state/millrace/*.log >&2' EXIT
 export XDG_STATE_HOME=$PWD/state
-millrace up cluster --insecure >&2
+millrace up cluster >&2
 millrace status --check --json
 millrace bench --size 16M --files 50 --threads 2 >&2
 

@@ -170,7 +170,7 @@ def test_forked_workers_over_verbs(scratch, monkeypatch):
     script = """
         set -eu; cd "$1"; export MILLRACE_CLUSTER=$PWD/cluster
         mkdir source; for i in $(seq 20); do head -c $((i * 9000)) /dev/urandom >source/$i; done
-        { millrace up cluster --insecure; millrace sync source millrace:///data; } >&2
+        { millrace up cluster; millrace sync source millrace:///data; } >&2
         "$2" "$3" millrace:///data 2
         millrace down cluster >&2
         sleep 1; ! grep -sx millrace-relay /proc/*/comm
