@@ -2,14 +2,13 @@
 
 import os
 import re
-import secrets
 import select
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from commands import BenchError, Command, end_group, shell_line
+from commands import BenchError, Command, end_group, run, shell_line
 
 PATIENCE_SECONDS = 300
 
@@ -51,7 +50,6 @@ class Daemons:
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.cluster_id = secrets.token_hex(16)
         self.started: list[Daemon] = []
 
     def start(self, *command: str | Path) -> Daemon:
@@ -76,10 +74,11 @@ class Daemons:
 
     def metad(self, name: str, address: str) -> Command:
         """Writes the cluster's file, as NAME.toml, and gives the command for its metad."""
-        configuration = f'cluster = "{self.cluster_id}"\nmetads = ["{address}"]\n'
-        (self.directory / f"{name}.toml").write_text(configuration)
+        file = self.directory / f"{name}.toml"
+        file.touch(0o600)
+        file.write_text(run("millrace", "init", "--metad", address))
         place: Command = ["--dir", self.directory / name, "--listen", address]
-        return ["millrace-metad", *place, "--cluster-id", self.cluster_id, "--format"]
+        return ["millrace-metad", *place, "--cluster", file, "--format"]
 
     def stop(self) -> None:
         for daemon in reversed(self.started):

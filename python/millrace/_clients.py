@@ -11,7 +11,7 @@ import os
 import sys
 import threading
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from millrace import _native
@@ -36,7 +36,7 @@ _connecting = threading.RLock()
 class Place:
     """A path in a cluster. It means the same in any process."""
 
-    configuration: str
+    configuration: str = field(repr=False)  # It holds a secret.
     path: bytes
     read_only: bool = False
 
