@@ -24,6 +24,9 @@ using FrameLength = uint32_t;
 
 constexpr size_t kLeastRoom = 16 * kKiB;
 constexpr size_t kFeed = 32 * kKiB;  // OpenSSL keeps a buffer of the most that it was ever fed.
+// TLS has records that carry no bytes, with which a stranger could keep a thread reading for ever.
+constexpr size_t kMostFruitless = 64 * kKiB;
+constexpr size_t kMostOverhead = 8;  // For each byte, even in a record with one empty message.
 // A buffer that has grown beyond this is given back, so that an idle connection costs little.
 constexpr size_t kMostKept = 256 * kKiB;
 
@@ -94,7 +97,7 @@ absl::StatusOr<size_t> MessageSocket::ReadSocket(std::span<char> buffer) const {
 }
 
 absl::StatusOr<size_t> MessageSocket::ReadDecrypted(std::span<char> buffer) {
-  for (Tls& tls = *tls_;;) {  // NOLINT(bugprone-unchecked-optional-access)
+  for (Tls& tls = *tls_;;) {
     if (tls.HasUnread() || !tls.IsEstablished()) {
       std::string reply;
       absl::StatusOr<size_t> count = tls.Read(buffer, reply);
@@ -103,11 +106,15 @@ absl::StatusOr<size_t> MessageSocket::ReadDecrypted(std::span<char> buffer) {
                                 std::ssize(reply)) {
         return Error(ECONNRESET, "the connection was closed");
       }
+      fruitless_bytes_ -= std::min(fruitless_bytes_, kMostOverhead * count.value_or(0));
       if (count.value_or(1) != 0) return count;
+      if (fruitless_bytes_ > kMostFruitless)
+        return Error(EPROTO, "the peer talks, but says nothing");
     }
     ASSIGN_OR_RETURN(const size_t count, ReadSocket(buffer.first(std::min(buffer.size(), kFeed))));
     if (count == 0) return 0;
     tls.Feed(buffer.first(count));
+    fruitless_bytes_ += count;
   }
 }
 

@@ -64,7 +64,8 @@ class MessageSocket {
 
   const UniqueFd socket_;
   std::optional<Tls> tls_;
-  absl::Status sealing_;  // A failure to encrypt, for Flush to report.
+  size_t fruitless_bytes_ = 0;  // Fed to it beyond what the bytes that it gave account for.
+  absl::Status sealing_;        // A failure to encrypt, for Flush to report.
   std::string outgoing_;
   size_t sent_ = 0;
   std::string incoming_;  // What has arrived and has not been given is [begin_, end_).

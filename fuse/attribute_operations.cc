@@ -104,7 +104,8 @@ void GetXattr(fuse_req_t raw, fuse_ino_t id, const char* name, size_t room) {
     client::FileSystem& files = request.files();
     const InodeId inode = request.Inode(id);
     if (name == client::kClusterXattr) {
-      return ReplyXattr(raw, request.mount().handout.For(request.Caller()), room);
+      return ReplyXattr(raw, request.mount().handout.For(request.Caller(), fuse_req_ctx(raw)->pid),
+                        room);
     }
     if (name == client::kPathXattr)
       return ReplyXattr(raw, files.PathOf(request.context(), inode), room);
@@ -152,7 +153,7 @@ void StatFs(fuse_req_t raw, fuse_ino_t inode) {
                                       std::max(layout.data_shards(), 1U);
     const uint64_t free =
         space.capacity_bytes() - std::min(space.used_bytes(), space.capacity_bytes());
-    struct statvfs result {};
+    struct statvfs result{};
     result.f_bsize = result.f_frsize = kFrameSize;
     result.f_blocks = space.capacity_bytes() / stored_per_block;
     result.f_bfree = result.f_bavail = free / stored_per_block;

@@ -1,6 +1,8 @@
 // What a mount gives a local process, so that the SDK needs no set-up: see client/mount_origin.h.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -18,7 +20,7 @@ class Handout {
   Handout(const ClusterConfig& cluster, InodeId root, bool read_only);
 
   // A client configuration that lets `caller` do what it could through the mount, and no more.
-  absl::StatusOr<std::string> For(const proto::Credentials& caller) const;
+  absl::StatusOr<std::string> For(const proto::Credentials& caller, pid_t thread) const;
 
  private:
   ClusterConfig cluster_;  // Never with the key.

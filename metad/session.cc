@@ -31,9 +31,14 @@ struct Session::RunningCall {
   RunningCall(proto::Request request, LeaseTable& leases, ClientId client)
       : request(std::move(request)), change(leases, client) {}
 
+  ~RunningCall() {
+    if (intake != nullptr) *intake -= waiting_bytes;
+  }
+
   const proto::Request request;
   LeaseTable::Change change;
-  size_t waiting_bytes = 0;  // 0 unless it has had to wait.
+  size_t waiting_bytes = 0;                    // 0 unless it has had to wait.
+  std::shared_ptr<TokenTable::Intake> intake;  // If those count towards one.
 };
 
 proto::Renewal Session::MakeRenewal(uint64_t known_targets_version) const {
@@ -174,7 +179,8 @@ void Session::Start(proto::Request& request) {
 
 void Session::NoteWaiting(RunningCall& call) {
   if (call.waiting_bytes != 0) return;
-  call.waiting_bytes = call.request.ByteSizeLong();
+  call.waiting_bytes = call.request.SpaceUsedLong();
+  if (call.waiting_bytes > kFreeIntake) *(call.intake = intake_) += call.waiting_bytes;
   const std::lock_guard lock(mutex_);
   waiting_.emplace(call.request.sequence(), 0);
   ++waiting_calls_;

@@ -180,3 +180,13 @@ def test_others_read_a_partly_private_snapshot_through_a_mount(cluster, scratch,
     become = ("setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups")
     machine.run(*become, "cmp", teams / "a/.snapshots/v1/data", teams / "a/data")
     machine.run(*become, "cat", teams / "a/.snapshots/v1/secret", expect=1)
+
+
+def test_an_overlay_does_not_pass_on_the_token_of_whoever_mounted_it(scratch, teams):
+    machine.need_root()
+    overlay = scratch / "overlay"
+    overlay.mkdir()
+    layers = f"lowerdir={teams}/a:{teams}/b"
+    machine.run("mount", "-t", "overlay", "-o", layers, "overlay", overlay)
+    with pytest.raises(AssertionError, match="Permission denied"):
+        handed_out(overlay, scratch, USER)

@@ -194,7 +194,13 @@ absl::StatusOr<std::vector<DirectoryEntry>> Client::List(std::string_view path) 
 absl::Status Client::MakeDirectory(std::string_view path, uint32_t mode) const {
   return On(*state_, path, [&](FileSystem& files, Context& context) -> absl::Status {
     ASSIGN_OR_RETURN(const Place place, Walk(files, context, path, LastLink::kDoNotLook));
-    return CreateAt(*state_, context, place, S_IFDIR | (mode & (ACCESSPERMS | S_ISVTX))).status();
+    absl::Status made =
+        CreateAt(*state_, context, place, S_IFDIR | (mode & (ACCESSPERMS | S_ISVTX))).status();
+    // A token's refusal comes first at metad, but programs expect to hear that it exists.
+    const bool refused = ErrnoOf(made) == EACCES || ErrnoOf(made) == EROFS;
+    const bool exists =
+        refused && files.Lookup(context, place.directory, place.name).value_or(nullptr) != nullptr;
+    return exists ? Error(EEXIST) : made;
   });
 }
 

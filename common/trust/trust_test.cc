@@ -83,7 +83,8 @@ TEST_F(TrustTest, ANarrowedTokenCannotBeWidened) {
   EXPECT_FALSE(bearer.is_administrator);
   EXPECT_TRUE(bearer.read_only);
   EXPECT_EQ(bearer.serial, 0);
-  EXPECT_EQ(bearer.user.value_or(proto::Credentials()).ShortDebugString(), "uid: 1000");
+  EXPECT_EQ(bearer.user.value().uid(), 1000);
+  EXPECT_FALSE(bearer.user.value().checked());
 
   proto::Token stripped = Unpack(narrow);
   stripped.clear_narrowing();

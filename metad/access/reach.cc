@@ -44,6 +44,12 @@ absl::StatusOr<Way> WayTo(const View& view, uint64_t directory) {
   return way;
 }
 
+bool CouldOpen(const proto::Attr& file, const Bearer& bearer) {
+  return !S_ISDIR(file.mode()) &&
+         (!bearer.user || bearer.user->uid() == file.uid() || MayAccess(file, *bearer.user, R_OK) ||
+          MayAccess(file, *bearer.user, W_OK));
+}
+
 absl::Status OutOfReach() {
   return Error(EACCES, "that lies outside what the token lets its user reach");
 }
@@ -113,7 +119,7 @@ bool Reach::MaySearch(const proto::Attr& directory) const {
 absl::StatusOr<bool> Reach::Holds(const proto::InodeRecord& inode) {
   RETURN_IF_ERROR(Refresh());
   const proto::Attr& attr = inode.attr();
-  if (attr.inode() == root_ || open_.contains(attr.inode())) return true;
+  if (attr.inode() == root_) return true;
   if (attr.inode() == kRootInode.value()) return false;
   if (attr.parent() != 0) return MayEnter(attr.parent());
   for (const proto::InodeRecord::Home& home : inode.homes()) {
@@ -125,6 +131,14 @@ absl::StatusOr<bool> Reach::Holds(const proto::InodeRecord& inode) {
 absl::Status Reach::Check(const proto::InodeRecord& inode) {
   if (is_total_) return absl::OkStatus();
   const std::scoped_lock lock(mutex_);
+  if (open_.contains(inode.attr().inode())) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool holds, Holds(inode));
+  return holds ? absl::OkStatus() : OutOfReach();
+}
+
+absl::Status Reach::CheckByPath(const proto::InodeRecord& inode) {
+  if (is_total_) return absl::OkStatus();
+  const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(const bool holds, Holds(inode));
   return holds ? absl::OkStatus() : OutOfReach();
 }
@@ -133,6 +147,7 @@ absl::Status Reach::CheckOnTheWay(const proto::InodeRecord& inode,
                                   std::optional<std::string_view> name) {
   if (is_total_) return absl::OkStatus();
   const std::scoped_lock lock(mutex_);
+  if (open_.contains(inode.attr().inode())) return absl::OkStatus();
   ASSIGN_OR_RETURN(const bool holds, Holds(inode));
   const auto next = way_down_.find(inode.attr().inode());
   if (holds || (next != way_down_.end() && (!name || name == next->second)))
@@ -151,7 +166,7 @@ void Reach::NoteOpen(std::span<const uint64_t> inodes) {
   for (const uint64_t inode : inodes) {
     if (open_.contains(inode) ||
         (++examined <= kMaxNewlyOpen && LoadInode(store_.latest(), InodeId(inode), record).ok() &&
-         !S_ISDIR(record.attr().mode()) && Holds(record).value_or(false))) {
+         CouldOpen(record.attr(), bearer_) && Holds(record).value_or(false))) {
       open.insert(inode);
     }
   }

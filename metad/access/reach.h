@@ -32,7 +32,9 @@ class Reach {
 
   // EACCES unless it is within reach.
   absl::Status Check(const proto::InodeRecord& inode);
-  // The same, but a directory above the root passes too, if `name` is absent or leads on down.
+  // The same, but having it open does not count. For giving it a name, which would last.
+  absl::Status CheckByPath(const proto::InodeRecord& inode);
+  // As Check, but a directory above the root passes too, if `name` is absent or leads on down.
   absl::Status CheckOnTheWay(const proto::InodeRecord& inode,
                              std::optional<std::string_view> name = std::nullopt);
 

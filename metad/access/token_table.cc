@@ -50,7 +50,8 @@ std::string TokenTable::DigestOf(std::string_view token) const {
 std::shared_ptr<TokenTable::Intake> TokenTable::IntakeOf(const Bearer& bearer) const {
   const std::shared_lock lock(mutex_);
   const auto found = tokens_.find(bearer.serial);
-  return found == tokens_.end() ? administrators_intake_ : found->second.intake;
+  const auto& intakes = found == tokens_.end() ? administrators_intakes_ : found->second.intakes;
+  return {intakes, &(*intakes)[bearer.user ? 1 + (bearer.user->uid() % (intakes->size() - 1)) : 0]};
 }
 
 std::string TokenTable::NameOf(uint64_t serial) const {

@@ -2,6 +2,8 @@
 // those made after a backup do not outlive a restore.
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <optional>
@@ -20,7 +22,7 @@ class TokenTable {
  public:
   static constexpr size_t kMaxTokens = 16384;  // The revoked ones count until they expire.
 
-  // The bytes of large messages that all connections with one token have under way.
+  // The bytes of large messages that all connections of one token and user have under way.
   using Intake = std::atomic<uint64_t>;
 
   // Without a key, everybody is the administrator.
@@ -45,9 +47,12 @@ class TokenTable {
   void TellRevocations(uint64_t known_version, proto::HeartbeatReply& reply) const;
 
  private:
+  // The first is the token's own. The users that it is narrowed to share the others.
+  using Intakes = std::array<Intake, 32>;
+
   struct Entry {
     proto::TokenRecord record;
-    std::shared_ptr<Intake> intake = std::make_shared<Intake>();
+    std::shared_ptr<Intakes> intakes = std::make_shared<Intakes>();
   };
 
   bool IsInForce(const proto::TokenRecord& record) const;
@@ -57,7 +62,7 @@ class TokenTable {
   Store& store_;
   const Clock& clock_;
   const std::optional<ClusterKey> key_;
-  const std::shared_ptr<Intake> administrators_intake_ = std::make_shared<Intake>();
+  const std::shared_ptr<Intakes> administrators_intakes_ = std::make_shared<Intakes>();
 
   mutable std::shared_mutex mutex_;
   std::map<uint64_t, Entry> tokens_;  // Guarded by mutex_. By serial.

@@ -43,6 +43,12 @@ absl::Status CheckWay(Call& call, uint64_t id, std::optional<std::string_view> n
   return call.reach.CheckOnTheWay(inode->record(), name);
 }
 
+absl::Status CheckLink(Call& call, const proto::Link& link) {
+  ASSIGN_OR_RETURN(const Inode* const inode, call.transaction.Read(InodeId(link.inode())));
+  RETURN_IF_ERROR(call.reach.CheckByPath(inode->record()));
+  return CheckReach(call, {link.directory()});
+}
+
 // A listing must lock nothing for longer than a moment.
 absl::Status CheckListed(const Call& call, uint64_t directory) {
   Transaction moment(call.tables.store);
@@ -60,7 +66,7 @@ absl::Status CheckNamedInodes(Call& call, const proto::Request& r) {
     case Request::kPathOf:          return CheckWay(call, r.path_of().directory());
     case Request::kList:            return CheckListed(call, r.list().directory());
     case Request::kCreate:          return CheckReach(call, {r.create().directory()});
-    case Request::kLink:            return CheckReach(call, {r.link().inode(), r.link().directory()});
+    case Request::kLink:            return CheckLink(call, r.link());
     case Request::kRemove:          return CheckReach(call, {r.remove().directory()});
     case Request::kRename:          return CheckReach(call, {r.rename().from_directory(), r.rename().to_directory()});
     case Request::kSetAttr:         return CheckReach(call, {r.set_attr().inode()});

@@ -89,6 +89,8 @@ absl::Status Perform(Call& call, const proto::Commit& request) {
     if (request.rewrite_of() < call.tables.store.header().least_version()) {
       return Error(ESTALE, "the version that was compacted may have been lost in a power cut");
     }
+    ASSIGN_OR_RETURN(const bool may, MayCompact(call.transaction.view(), file->record(), call.who));
+    if (!may) return Error(EPERM, "only root compacts a file that runs with privileges");
     for (const proto::Extent& extent : request.extents()) {
       RETURN_IF_ERROR(editor.Rewrite(FromWire(extent, 0, request.rewrite_of())));
     }

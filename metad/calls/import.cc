@@ -73,7 +73,7 @@ absl::StatusOr<Inode*> Importer::Read(InodeId id) {
   const size_t known = call_.transaction.inodes().size();
   ASSIGN_OR_RETURN(Inode* const inode, call_.transaction.Read(id));
   if (call_.transaction.inodes().size() > known) reported_bytes_ += inode->attr().ByteSizeLong();
-  RETURN_IF_ERROR(call_.reach.Check(inode->record()));
+  RETURN_IF_ERROR(call_.reach.CheckByPath(inode->record()));
   return inode;
 }
 
@@ -168,6 +168,9 @@ absl::StatusOr<InodeId> Importer::Continue(const proto::TreeEntry& entry) {
   const uint64_t data_version = NextDataVersion(*file);
   file->Change().set_ctime(call_.now);
   if (!IsPrivileged(call_.who)) RETURN_IF_ERROR(DropCapabilities(call_, *file));
+  if (!MayKeepSetGid(file->attr().gid(), call_.who)) {
+    file->Change().set_mode(file->attr().mode() & ~S_ISGID);
+  }
   ExtentEditor& editor = continued_.try_emplace(file->id(), call_.transaction, *file).first->second;
   for (const proto::Extent& extent : entry.extents()) {
     RETURN_IF_ERROR(editor.Write(FromWire(extent, 0, data_version)));

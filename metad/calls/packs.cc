@@ -6,6 +6,7 @@
 #include "common/limits.h"
 #include "metad/calls/blob_sources.h"
 #include "metad/calls/privileges.h"
+#include "metad/calls/write.h"
 #include "metad/files/extent_map.h"
 
 namespace millrace::metad {
@@ -32,7 +33,7 @@ absl::StatusOr<bool> ListPack(const Call& call, const View& view, BlobId blob,
     if (ErrnoOf(loaded) == ESTALE) return !is_full();
     RETURN_IF_ERROR(loaded);
     if (file.attr().nlink() == 0 || !ActsAsOwner(file.attr(), call.who) ||
-        !call.reach.Check(file).ok()) {
+        !call.reach.Check(file).ok() || !MayCompact(view, file, call.who).value_or(false)) {
       return !is_full();
     }
     call.tables.store.LiftVersions(*file.mutable_attr());
@@ -104,6 +105,8 @@ absl::Status Perform(Call& call, const proto::Repack& request) {
     if (file.record().manifest_in() != 0) return ManifestIsReadOnly();
     if (!MayUseContents(file.attr(), call.who, W_OK)) return Error(EACCES);
     RETURN_IF_ERROR(CheckRewrite(entry, file, sources));
+    ASSIGN_OR_RETURN(const bool may, MayCompact(call.transaction.view(), file.record(), call.who));
+    if (!may) continue;
     // A power cut may have undone what was read before it.
     if (entry.attr().data_version() < call.tables.store.header().least_version()) continue;
     ExtentEditor& editor = editors.try_emplace(file.id(), call.transaction, file).first->second;

@@ -5,6 +5,8 @@
 
 namespace millrace::metad {
 
+constexpr std::string_view kCapabilityXattr = "security.capability";
+
 absl::Status FinishEdit(Call& call, ExtentEditor& editor, const Inode& file,
                         std::span<const proto::NewBlob* const> fresh) {
   ASSIGN_OR_RETURN(const BlobUseChanges changes, editor.Finish());
@@ -21,13 +23,20 @@ absl::Status NoteWritten(Call& call, Inode& file, int64_t mtime) {
 }
 
 absl::Status DropCapabilities(Call& call, Inode& file) {
-  constexpr std::string_view kName = "security.capability";
   // A call that truncates and changes the owner comes here twice.
   if (file.attr().xattr_count() < file.before().attr().xattr_count()) {
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(const auto value, FindXattr(call.transaction.view(), file.record(), kName));
-  return ReplaceXattr(call.transaction, file, kName, value, std::nullopt);
+  ASSIGN_OR_RETURN(const auto value,
+                   FindXattr(call.transaction.view(), file.record(), kCapabilityXattr));
+  return ReplaceXattr(call.transaction, file, kCapabilityXattr, value, std::nullopt);
+}
+
+absl::StatusOr<bool> MayCompact(const View& view, const proto::InodeRecord& file,
+                                const proto::Credentials& who) {
+  if (IsPrivileged(who)) return true;
+  ASSIGN_OR_RETURN(const auto capabilities, FindXattr(view, file, kCapabilityXattr));
+  return !capabilities && WithoutSetId(file.attr(), who) == file.attr().mode();
 }
 
 uint64_t NextDataVersion(Inode& file) {

@@ -21,4 +21,8 @@ absl::Status DropCapabilities(Call& call, Inode& file);
 // Moves on to the next data_version, and returns it.
 uint64_t NextDataVersion(Inode& file);
 
+// metad cannot tell that a compaction keeps the bytes, so one must not keep a file's privileges.
+absl::StatusOr<bool> MayCompact(const View& view, const proto::InodeRecord& file,
+                                const proto::Credentials& who);
+
 }  // namespace millrace::metad

@@ -10,6 +10,7 @@ namespace millrace::metad {
 namespace {
 
 constexpr size_t kMaxDescription = 256;
+constexpr size_t kMaxClientsOfToken = Registry::kMaxClients / 2;
 
 }  // namespace
 
@@ -43,6 +44,13 @@ absl::StatusOr<std::shared_ptr<Registration>> Registry::FindOrRegister(const pro
   Entry entry;
   if (is_new) {
     if (clients_.size() >= kMaxClients) return Error(EUSERS, "the cluster has too many clients");
+    const auto shares_token = [&](const auto& other) {
+      return other.second.record.token_serial() == token.serial;
+    };
+    if (token.serial != 0 && clients_.size() >= kMaxClientsOfToken &&
+        std::cmp_greater_equal(std::ranges::count_if(clients_, shares_token), kMaxClientsOfToken)) {
+      return Error(EUSERS, "the token has too many clients");
+    }
     entry.registration = std::make_shared<Registration>(id, clock_.Now());
     entry.record.set_description(hello.description().substr(0, kMaxDescription));
     entry.record.set_version(hello.version().substr(0, kMaxDescription));

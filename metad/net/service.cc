@@ -141,6 +141,9 @@ class RunningService final : public Service {
     builder.SetResourceQuota(quota.SetMaxThreads(kMaxGrpcThreads).Resize(kMaxGrpcBytes));
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 64);
+    builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, 8192);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 30'000);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.experimental().AddPassiveListener(ServerCredentialsOf(core), intake_);
     builder.RegisterService(&methods_.emplace(core));

@@ -9,9 +9,12 @@
 namespace millrace::metad {
 namespace {
 
-bool ChangesPaths(const proto::Attr& before, const proto::Attr& after) {
+bool ChangesPaths(const proto::InodeRecord& old, const proto::InodeRecord& now) {
+  const proto::Attr& before = old.attr();
+  const proto::Attr& after = now.attr();
   return S_ISDIR(before.mode()) &&
-         (before.parent() != after.parent() || before.mode() != after.mode() ||
+         (before.parent() != after.parent() || old.name() != now.name() ||
+          old.entries_id() != now.entries_id() || before.mode() != after.mode() ||
           before.uid() != after.uid() || before.gid() != after.gid() ||
           before.access_acl() != after.access_acl());
 }
@@ -170,8 +173,7 @@ absl::Status Transaction::Commit() {
       store_.ShardOf(inode.id_).cache.erase(inode.id_);
     } else if (inode.after_ != nullptr) {
       store_.Cache(inode.id_, inode.after_);
-      if (!inode.is_new() && ChangesPaths(inode.before_->attr(), inode.attr()))
-        ++store_.tree_version_;
+      if (!inode.is_new() && ChangesPaths(*inode.before_, *inode.after_)) ++store_.tree_version_;
     }
   }
   for (const auto& update : updates_) update();

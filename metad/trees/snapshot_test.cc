@@ -200,6 +200,7 @@ TEST_F(SnapshotTest, NobodyChangesAManifest) {
 TEST_F(SnapshotTest, AUserReachesOnlyWhatHeMayRead) {
   const uint64_t directory = client_.MakeDirectory(1, "d");
   const uint64_t secret = FileWithBlob(directory, "secret");
+  const proto::Snapshot legible = TakeSnapshot(directory, "legible");
   client_.Do("set_attr { inode: $0 mode: 0600 }", secret);
   const proto::Snapshot snapshot = TakeSnapshot(directory, "s");
   const uint64_t roots_view = OpenView(directory);
@@ -219,10 +220,11 @@ TEST_F(SnapshotTest, AUserReachesOnlyWhatHeMayRead) {
                   .imported()
                   .errors(),
               ElementsAre(EINVAL));
-  client_.Do("get_extents { inode: $0 }", snapshot.manifest());
+  EXPECT_EQ(client_.Try("get_extents { inode: $0 }", snapshot.manifest()), EACCES);
+  client_.Do("get_extents { inode: $0 }", legible.manifest());
 
   client_.Do("credentials { uid: 0 } set_attr { inode: $0 mode: 0711 }", directory);
-  EXPECT_EQ(client_.Try("get_extents { inode: $0 }", snapshot.manifest()), EACCES);
+  EXPECT_EQ(client_.Try("get_extents { inode: $0 }", legible.manifest()), EACCES);
   EXPECT_EQ(client_.Try("list_snapshots { directory: $0 }", directory), EACCES);
   EXPECT_EQ(client_.Try("import_entries { snapshot: $0 }", snapshot.id()), EACCES);
 }

@@ -69,6 +69,7 @@ class ConfinementTest : public SecurityTest {
 };
 
 TEST_F(ConfinementTest, EverythingWorksInsideUnderItsFullName) {
+  EXPECT_THAT(team_.MakeDirectory("/teams/a"), FailsWith(EEXIST));
   ASSERT_OK(team_.MakeDirectory("/teams/a/run"));
   ASSERT_OK(WriteFile(team_, "/teams/a/run/large", ours_));
   ASSERT_OK_AND_ASSIGN(File tiny, team_.OpenAtomic("/teams/a/run/tiny"));
@@ -119,7 +120,11 @@ TEST_F(ConfinementTest, ByRenames) {
   ASSERT_OK(client_.Rename("/teams/a/sub", "/teams/b/sub"));
   ExpectOutOfReach(raw_, Inode("/teams/b/sub"), file);
 
-  ASSERT_OK(client_.Rename("/teams/a", "/moved"));
+  ASSERT_OK(client_.Rename("/teams/a", "/teams/old"));
+  ASSERT_OK(WriteFile(client_, "/teams/a", "another's"));
+  EXPECT_THAT(raw_.Ask("lookup { directory: $0 name: 'a' }", Inode("/teams")), FailsWith(EACCES));
+  EXPECT_OK(raw_.Ask("lookup { directory: $0 name: 'old' }", Inode("/teams")));
+  ASSERT_OK(client_.Rename("/teams/old", "/moved"));
   EXPECT_TRUE(Holds(ReadFile(team_, "/moved/data"), ours_));
   EXPECT_THAT(team_.Stat("/teams/b"), FailsWith(EACCES));
 }

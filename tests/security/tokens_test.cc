@@ -1,5 +1,6 @@
 // Who gets in at all, and as whom.
 
+#include <grpcpp/grpcpp.h>
 #include <unistd.h>
 
 #include "absl/strings/str_cat.h"
@@ -165,6 +166,20 @@ TEST_F(TokensTest, AUserCannotActAsAnother) {
                              Inode("/teams/a"));
   EXPECT_EQ(made.value().node->attr.uid(), 1000);
   EXPECT_EQ(made.value().node->attr.gid(), 1000);
+}
+
+TEST_F(TokensTest, AWriterCannotPassNewBytesOffAsTheCompactionOfASetIdFile) {
+  Chmod("/teams/a/data", 04777);
+  const proto::Attr file =
+      admin_.Ask("get_attr { inode: $0 }", Inode("/teams/a/data")).value().node->attr;
+  RawClient user(Token(kUser));
+  EXPECT_THAT(user.Ask("commit { inode: $0 rewrite_of: $1 extents { length: 1 data: 'x' } }",
+                       file.inode(), file.data_version()),
+              FailsWith(EPERM));
+  EXPECT_OK(user.Ask(
+      "repack { entries { attr { inode: $0 data_version: $1 } extents { length: 1 data: 'x' } } }",
+      file.inode(), file.data_version()));
+  EXPECT_TRUE(Holds(admin_.Read(admin_.FirstExtent(file.inode())), ours_));
 }
 
 TEST_F(TokensTest, AMountsTokenSpeaksForAnybody) {
