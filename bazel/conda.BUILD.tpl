@@ -130,6 +130,10 @@ cc_library(
     name = "bindings",
     srcs = ["nanobind/src/nb_combined.cpp"],
     copts = ["-fvisibility=hidden", "-fno-strict-aliasing"],
+    defines = [
+        "NB_DOMAIN=millrace",  # Shares no state with other modules that use nanobind.
+        "Py_LIMITED_API=0x030C0000",  # One build serves Python 3.12 and later.
+    ],
     includes = ["nanobind/ext/robin_map/include", "nanobind/include", "python"],
     textual_hdrs = glob(["nanobind/ext/**/*.h", "nanobind/include/**/*.h", "nanobind/src/*", "python/**/*.h"]),
 )

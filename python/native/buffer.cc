@@ -34,7 +34,7 @@ nb::bytes ToBytes(const Buffer& buffer) {
   if (bytes == nullptr) throw nb::python_error();
   std::optional<Unlocked> unlocked;
   if (buffer.size() >= kWorthUnlocking) unlocked.emplace();
-  buffer.CopyTo(PyBytes_AS_STRING(bytes));
+  buffer.CopyTo(PyBytes_AsString(bytes));
   return nb::steal<nb::bytes>(bytes);
 }
 

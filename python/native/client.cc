@@ -68,7 +68,7 @@ size_t ReadInto(const File& file, uint64_t offset, std::span<char> buffer) {
 nb::bytes Read(const File& file, uint64_t offset, Py_ssize_t size) {
   const auto bytes = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, size));
   if (!bytes.is_valid()) throw nb::python_error();
-  const size_t count = ReadInto(file, offset, {PyBytes_AS_STRING(bytes.ptr()), bytes.size()});
+  const size_t count = ReadInto(file, offset, {PyBytes_AsString(bytes.ptr()), bytes.size()});
   return count == bytes.size() ? bytes : nb::bytes(bytes.c_str(), count);
 }
 
