@@ -44,6 +44,9 @@ struct Words {
   std::vector<std::string>* value;  // Separated by commas. The option may be repeated.
   std::vector<std::string> choices = {};
 };
+struct Repeated {
+  std::vector<std::string>* value;  // One for each time that the option is given.
+};
 struct Required {
   std::string* value;  // Never empty.
 };
@@ -51,7 +54,7 @@ struct Required {
 struct Parameter {
   std::string usage;  // "DIR", "--json" or "--targets N".
   std::string help;   // If empty, --help leaves the parameter out.
-  std::variant<Switch, Text, Number, Size, Period, Erasure, Words, Required> kind;
+  std::variant<Switch, Text, Number, Size, Period, Erasure, Words, Repeated, Required> kind;
 };
 
 struct Command {
@@ -73,8 +76,11 @@ bool IsUsageError(const absl::Status& status);
 Command BenchCommand();
 Command CloneCommand();
 Command DemoCommand();
+Command DoctorCommand();
 Command DownCommand();
 Command FsckCommand();
+Command InitCommand();
+Command JoinCommand();
 Command LayoutCommand();
 Command LocateCommand();
 Command MetaCommand();

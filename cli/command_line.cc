@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/terminal.h"
+#include "common/config/spelling.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "common/version.h"
@@ -22,7 +23,8 @@ namespace {
 absl::Status CheckChoice(const std::string& word, const std::vector<std::string>& choices) {
   if (word.empty()) return UsageError("the value is empty");
   if (choices.empty() || std::ranges::find(choices, word) != choices.end()) return absl::OkStatus();
-  return UsageError(absl::StrCat(Quote(word), " is not one of ", absl::StrJoin(choices, ", ")));
+  return UsageError(absl::StrCat(Quote(word), " is not one of ", absl::StrJoin(choices, ", "),
+                                 SuggestSpelling(word, choices)));
 }
 
 absl::Status Store(const Text& text, const std::string& word) {
@@ -67,6 +69,10 @@ absl::Status Store(const Words& words, const std::string& list) {
   return absl::OkStatus();
 }
 
+absl::Status Store(const Repeated& repeated, const std::string& word) {
+  return CheckChoice(repeated.value->emplace_back(word), {});
+}
+
 void AddParameter(CLI::App& app, const Parameter& parameter) {
   const std::pair<std::string, std::string> usage = absl::StrSplit(parameter.usage, ' ');
   const std::string& name = usage.first;
@@ -86,7 +92,10 @@ void AddParameter(CLI::App& app, const Parameter& parameter) {
   CLI::Option* option = std::visit(absl::Overload{add_switch, add_option}, parameter.kind);
   option->option_text(usage.second.empty() ? " " : usage.second);
   if (std::holds_alternative<Required>(parameter.kind)) option->required();
-  if (std::holds_alternative<Words>(parameter.kind)) option->take_all();
+  if (std::holds_alternative<Words>(parameter.kind) ||
+      std::holds_alternative<Repeated>(parameter.kind)) {
+    option->take_all();
+  }
   if (parameter.help.empty()) option->group("");
 }
 

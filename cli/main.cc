@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "cli/command_line.h"
 #include "cli/local/interrupt.h"
+#include "cli/mount_helper.h"
 
 namespace millrace::cli {
 namespace {
@@ -23,10 +24,11 @@ Command Program() {
       .example =
           "millrace up ~/cluster\n"
           "mkdir ~/data && millrace mount ~/data --cluster ~/cluster",
-      .subcommands = {UpCommand(), DownCommand(), MountCommand(), UmountCommand(), StatusCommand(),
-                      SnapshotCommand(), CloneCommand(), SyncCommand(), LayoutCommand(),
-                      LocateCommand(), TargetCommand(), NodeCommand(), FsckCommand(), MetaCommand(),
-                      TokenCommand(), BenchCommand(), DemoCommand()},
+      .subcommands = {UpCommand(),     DownCommand(),     MountCommand(),  UmountCommand(),
+                      StatusCommand(), SnapshotCommand(), CloneCommand(),  SyncCommand(),
+                      LayoutCommand(), LocateCommand(),   TargetCommand(), NodeCommand(),
+                      FsckCommand(),   MetaCommand(),     InitCommand(),   JoinCommand(),
+                      TokenCommand(),  DoctorCommand(),   BenchCommand(),  DemoCommand()},
   };
 }
 
@@ -36,7 +38,9 @@ Command Program() {
 int main(int argc, char** argv) {
   namespace cli = millrace::cli;
   cli::OpenStandardDescriptors();
-  const int status = cli::RunCommandLine(cli::Program(), argc, argv);
+  const bool is_helper = argc > 0 && cli::IsMountHelper(argv[0]);
+  const int status =
+      (is_helper ? cli::RunMountHelper : cli::RunCommandLine)(cli::Program(), argc, argv);
   cli::DieIfInterrupted();
   return status;
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iostream>
+#include <map>
 #include <memory>
 #include <set>
 
@@ -20,6 +21,7 @@ namespace millrace::cli {
 namespace {
 
 constexpr absl::Duration kPatience = absl::Seconds(5);
+constexpr int kMaxClientRows = 64;
 
 struct StatusFlags {
   bool check = false;
@@ -29,6 +31,7 @@ struct StatusFlags {
 struct Report {
   ClusterConfig config;
   bool answered = false;  // If metad has not, `status` holds only its health and a problem.
+  bool refused = false;   // It is there, but not for this file.
   proto::ClusterStatus status;
 };
 
@@ -37,7 +40,12 @@ Report Gather(const ClusterConfig& config) {
   if (status.ok()) return {.config = config, .answered = true, .status = *std::move(status)};
   Report report{.config = config, .answered = false, .status = {}};
   report.status.set_health(proto::ClusterStatus::UNAVAILABLE);
-  report.status.add_problems(status.status().message());
+  report.refused = ErrnoOf(status.status()) == EACCES;
+  report.status.add_problems(absl::StrCat(status.status().message(),
+                                          report.refused
+                                              ? ". The cluster may be well: ask its administrator "
+                                                "for a new file from `millrace token create`"
+                                              : ""));
   return report;
 }
 
@@ -86,13 +94,46 @@ std::string DescribeMoves(const proto::ClusterStatus::Work& work) {
   return absl::StrCat(text, "; ", WithCommas(work.stuck_blobs()), " stuck: ", work.stuck_because());
 }
 
+// Only the administrator is told who the clients are.
+bool ListsClients(const Report& report) {
+  return report.answered && (report.config.token.empty() || !report.status.client_list().empty());
+}
+
+Json ClientsJson(const Report& report) {
+  if (!ListsClients(report)) return nullptr;
+  Json::Array clients;
+  for (const auto& client : report.status.client_list()) {
+    clients.emplace_back(
+        Json::Object{{"id", client.id()},
+                     {"description", client.description()},
+                     {"version", VersionJson(client.version())},
+                     {"token", client.token().empty() ? Json(nullptr) : Json(client.token())}});
+  }
+  return clients;
+}
+
+std::string FormatClients(const proto::ClusterStatus& status) {
+  Table rows = {{"CLIENT", "VERSION", "TOKEN"}};
+  std::map<std::string, uint64_t> counts;
+  for (const auto& client : status.client_list()) {
+    const std::string version = VersionText(client.version());
+    rows.push_back({client.description(), version, client.token().empty() ? "-" : client.token()});
+    ++counts[version];
+  }
+  if (status.client_list_size() <= kMaxClientRows) return FormatTable(rows);
+  rows = {{"CLIENTS", "VERSION"}};
+  for (const auto& [version, count] : counts) rows.push_back({WithCommas(count), version});
+  return FormatTable(rows) + "--json lists each of them.\n";
+}
+
 Json::Object ReportJson(const Report& report) {
   const proto::ClusterStatus& status = report.status;
   const auto known = [&](Json value) { return report.answered ? std::move(value) : Json(nullptr); };
   const Json::Object metad = {{"name", known(status.metad_name())},
                               {"role", report.answered ? "leader" : "unreachable"},
                               {"address", report.config.metads.front().ToString()},
-                              {"metrics", nullptr}};
+                              {"metrics", nullptr},
+                              {"version", VersionJson(status.metad_version())}};
   const Json::Array targets = TargetsJson(status);
   return {{"health", Health(status)},
           {"problems", Json::Array(status.problems().begin(), status.problems().end())},
@@ -108,7 +149,9 @@ Json::Object ReportJson(const Report& report) {
           {"work", known(WorkJson(status.work()))},
           {"last_backup", LastBackupJson(status)},
           {"inodes", known(status.inodes())},
-          {"clients", known(status.clients())}};
+          {"clients", known(status.clients())},
+          {"client_list", ClientsJson(report)},
+          {"refused", report.refused}};
 }
 
 void PrintDaemons(const Report& report) {
@@ -116,7 +159,8 @@ void PrintDaemons(const Report& report) {
   const std::string metad = report.config.metads.front().ToString();
   std::cout << FormatTable({
       {"Health:", Health(status)},
-      {"Metad:", absl::StrCat(status.metad_name(), " at ", metad, ", with ",
+      {"Metad:", absl::StrCat(status.metad_name(), " at ", metad, ", version ",
+                              VersionText(status.metad_version()), ", with ",
                               Count(status.clients(), "client"))},
       {"Fabric:", status.targets().empty() ? "no target has joined" : Providers(status)},
       {"Inodes:", WithCommas(status.inodes())},
@@ -129,6 +173,7 @@ void PrintDaemons(const Report& report) {
       {"Backup:", DescribeLastBackup(status)},
   });
   if (!status.targets().empty()) std::cout << '\n' << FormatTargets(status);
+  if (!status.client_list().empty()) std::cout << '\n' << FormatClients(status);
 }
 
 void Print(const Report& report) {
@@ -149,10 +194,11 @@ absl::Status ShowStatus(const StatusFlags& flags, const std::string& cluster) {
   const Report report = Gather(config);
   if (flags.json) {
     PrintJson(ReportJson(report));
-  } else {
+  } else if (!report.refused) {
     Print(report);
   }
   const proto::ClusterStatus& status = report.status;
+  if (report.refused) return Error(EACCES, status.problems(0));
   if (!flags.check || (status.problems().empty() && status.health() == proto::ClusterStatus::OK)) {
     return absl::OkStatus();
   }
@@ -166,7 +212,7 @@ Command StatusCommand() {
   const auto flags = std::make_shared<StatusFlags>();
   return {
       .name = "status",
-      .summary = "Show the cluster's health, daemons, space and repairs",
+      .summary = "Show the cluster's health, daemons, versions, space and repairs",
       .details = "Problems need a person now. Warnings are advice.",
       .example = "millrace status --cluster ~/cluster --check",
       .parameters = {{"--check", "Exit with 1 on any problem", Switch{&flags->check}},

@@ -30,6 +30,12 @@ std::string TargetState(const proto::ClusterStatus::Target& target) {
 
 }  // namespace
 
+Json VersionJson(const std::string& version) {
+  return version.empty() ? Json(nullptr) : Json(version);
+}
+
+std::string VersionText(const std::string& version) { return version.empty() ? "-" : version; }
+
 Json::Array TargetsJson(const proto::ClusterStatus& status) {
   Json::Array targets;
   for (const auto& target : status.targets()) {
@@ -45,18 +51,21 @@ Json::Array TargetsJson(const proto::ClusterStatus& status) {
                                       {"used_bytes", target.used_bytes()},
                                       {"capacity_bytes", target.capacity_bytes()},
                                       {"provider", info.address().provider()},
-                                      {"address", TargetAddress(info)}});
+                                      {"address", TargetAddress(info)},
+                                      {"version", VersionJson(target.version())}});
   }
   return targets;
 }
 
 std::string FormatTargets(const proto::ClusterStatus& status) {
-  Table table = {{"ID", "TARGET", "STATE", "USED", "CAPACITY", "HOST", "ADDRESS", "PATH"}};
+  Table table = {
+      {"ID", "TARGET", "STATE", "USED", "CAPACITY", "VERSION", "HOST", "ADDRESS", "PATH"}};
   for (const auto& target : status.targets()) {
     const proto::TargetInfo& info = target.info();
     table.push_back({absl::StrCat(info.id()), info.name(), TargetState(target),
                      FormatSize(target.used_bytes()), FormatSize(target.capacity_bytes()),
-                     info.host(), TargetAddress(info), target.path()});
+                     VersionText(target.version()), info.host(), TargetAddress(info),
+                     target.path()});
   }
   return FormatTable(table);
 }

@@ -8,6 +8,10 @@
 
 namespace millrace::cli {
 
+// A version is empty if it is not known.
+Json VersionJson(const std::string& version);
+std::string VersionText(const std::string& version);
+
 Json::Array TargetsJson(const proto::ClusterStatus& status);
 std::string FormatTargets(const proto::ClusterStatus& status);
 

@@ -3,9 +3,13 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
 #include <csignal>
+#include <cstddef>
 #include <cstdlib>
+#include <cstring>
 #include <string_view>
 
 #include "absl/log/initialize.h"
@@ -20,6 +24,22 @@ sigset_t StopSignals() {
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
   return signals;
+}
+
+// The protocol of sd_notify(3), for a unit of Type=notify.
+void NotifySystemd(std::string_view state) {
+  const char* variable = std::getenv("NOTIFY_SOCKET");
+  const std::string_view name = variable != nullptr ? variable : "";
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (name.empty() || name.size() >= sizeof address.sun_path) return;
+  name.copy(address.sun_path, name.size());
+  if (name.starts_with('@')) address.sun_path[0] = '\0';  // An abstract socket.
+  const UniqueFd fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!fd || sendto(fd.get(), state.data(), state.size(), MSG_NOSIGNAL,
+                    reinterpret_cast<const sockaddr*>(&address),
+                    offsetof(sockaddr_un, sun_path) + name.size()) < 0) {
+    spdlog::warn("cannot tell systemd {}: {}", state, std::strerror(errno));
+  }
 }
 
 }  // namespace
@@ -41,6 +61,7 @@ void InitDaemon(const std::string& name) {
 
 void ReportReady(int fd) {
   constexpr std::string_view kLine = "ready\n";
+  NotifySystemd("READY=1");
   const UniqueFd pipe(fd);
   if (pipe && write(pipe.get(), kLine.data(), kLine.size()) < 0) {
     spdlog::warn("nobody is waiting to hear that this process is ready");
@@ -51,6 +72,7 @@ void AwaitStopSignal() {
   const sigset_t signals = StopSignals();
   int received = 0;
   sigwait(&signals, &received);
+  NotifySystemd("STOPPING=1");
   spdlog::info("stopping on {}", received == SIGTERM ? "SIGTERM" : "SIGINT");
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/cluster_config.h"
+#include "common/config/format_request.h"
 #include "common/error.h"
 #include "common/local_file.h"
 #include "common/text.h"
@@ -34,7 +35,8 @@ absl::Status MakeEmpty(const fs::path& path) {
   for (fs::directory_iterator entry(path, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (name != "lost+found" && !name.starts_with(kUnfinished)) remains.push_back(entry->path());
+    if (name == "lost+found" || name == kFormatRequest || name.starts_with(kUnfinished)) continue;
+    remains.push_back(entry->path());
   }
   RETURN_IF_ERROR(StatusOf(error, path));
   if (!unfinished && !remains.empty()) {
@@ -62,6 +64,7 @@ absl::Status Format(const DataDirectory::Options& options) {
     return SystemError("cannot finish formatting " + Quote(path.native()));
   }
   RETURN_IF_ERROR(SyncDirectory(path));
+  std::remove((path / kFormatRequest).c_str());  // Beside an identity it has no effect.
   return SyncDirectory(path / "..");
 }
 

@@ -10,6 +10,7 @@
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/config/spelling.h"
 #include "common/error.h"
 #include "common/local_file.h"
 #include "common/text.h"
@@ -62,7 +63,8 @@ absl::StatusOr<TomlFile> TomlFile::Parse(std::string_view text, std::string orig
 absl::Status TomlFile::AllowOnly(const std::vector<std::string_view>& keys) const {
   for (const auto& [key, entry] : entries_) {
     if (std::ranges::find(keys, key) == keys.end()) {
-      return Invalid(key, "is not a setting; the settings are " + absl::StrJoin(keys, ", "));
+      return Invalid(key, absl::StrCat("is not a setting", SuggestSpelling(key, keys),
+                                       "; the settings are ", absl::StrJoin(keys, ", ")));
     }
   }
   return absl::OkStatus();

@@ -4,11 +4,14 @@
 #include <iostream>
 
 #include "common/cluster_config.h"
+#include "common/config/config_file.h"
+#include "common/config/format_request.h"
 #include "common/daemon.h"
 #include "common/error.h"
 #include "common/flags.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "common/toml_file.h"
 #include "metad/server.h"
 
 namespace millrace::metad {
@@ -73,6 +76,21 @@ absl::Status TakeCluster(const std::string& file, bool insecure, ServerOptions& 
   return absl::OkStatus();
 }
 
+absl::Status TakeFormatRequest(ServerOptions& options) {
+  if (options.format || !HasFormatRequest(options.dir)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const TomlFile request, TomlFile::Load(options.dir / kFormatRequest));
+  RETURN_IF_ERROR(request.AllowOnly({"copies", "erasure"}));
+  options.format = options.owned_by_root = true;
+  if (request.Has("copies")) {
+    ASSIGN_OR_RETURN(options.copies, request.Get<int64_t>("copies"));
+  }
+  if (request.Has("erasure")) {
+    ASSIGN_OR_RETURN(const std::string code, request.Get<std::string>("erasure"));
+    ASSIGN_OR_RETURN(options.erasure, ErasureCode::Parse(code));
+  }
+  return absl::OkStatus();
+}
+
 int ExitStatus(const absl::Status& status) {
   if (!status.ok()) std::cerr << "millrace-metad: " << status.message() << '\n';
   return status.ok() ? 0 : kFailure;
@@ -98,8 +116,12 @@ int Main(int argc, char** argv) {
   app.add_option("--restore", backup, "Fill a missing or empty DIR from this backup, and exit")
       ->type_name("FILE")
       ->excludes("--format");
+  for (const char* once :
+       {"--format", "--copies", "--erasure", "--owned-by-root", "--ready-fd", "--restore"}) {
+    app.get_option(once)->configurable(false);
+  }
   try {
-    app.parse(argc, argv);
+    ConfigFile::ParseWithFlags(app, argc, argv);
     if (backup.empty() && app.count("--listen") == 0) throw CLI::RequiredError("--listen");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
@@ -110,6 +132,7 @@ int Main(int argc, char** argv) {
   if (const absl::Status taken = TakeCluster(cluster, insecure, options); !taken.ok()) {
     return ExitStatus(taken);
   }
+  if (const absl::Status taken = TakeFormatRequest(options); !taken.ok()) return ExitStatus(taken);
   const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(options);
   if (!server.ok()) return ExitStatus(server.status());
   spdlog::info("serving cluster {} on {}, from {}", (*server)->cluster(),

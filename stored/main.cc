@@ -1,10 +1,15 @@
 #include <spdlog/spdlog.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <iostream>
 #include <string>
 
+#include "common/config/config_file.h"
+#include "common/config/format_request.h"
+#include "common/config/spelling.h"
 #include "common/daemon.h"
 #include "common/error.h"
 #include "common/flags.h"
@@ -36,6 +41,13 @@ absl::StatusOr<uint64_t> ParseRate(std::string_view text) {
   return bytes;
 }
 
+absl::StatusOr<std::string> ParseProvider(std::string_view text) {
+  constexpr std::array kProviders = {"auto", "tcp", "verbs", "efa"};
+  if (std::ranges::count(kProviders, text) != 0) return std::string(text);
+  return Error(EINVAL, Quote(text) + " is not one of auto, tcp, verbs, efa" +
+                           SuggestSpelling(text, kProviders));
+}
+
 void Describe(CLI::App& app, Flags& flags) {
   ServerOptions& server = flags.server;
   app.footer(
@@ -54,8 +66,9 @@ void Describe(CLI::App& app, Flags& flags) {
   AddParsed(app, "--capacity", server.capacity_bytes, ParseCapacity,
             "Store at most this much (default: what the file system has)")
       ->type_name("SIZE");
-  app.add_option("--provider", server.provider, "libfabric's provider; auto prefers RDMA")
-      ->check(CLI::IsMember({"auto", "tcp", "verbs", "efa"}));
+  AddParsed(app, "--provider", server.provider, ParseProvider,
+            "auto, tcp, verbs or efa (default: auto, which prefers RDMA)")
+      ->type_name("P");
   app.add_option("--name", server.name, "The name in `millrace status` (default: the directory's)");
   app.add_option("--host", server.host, "The failure domain (default: this machine's name)");
   AddParsed(app, "--cache-size", server.cache_bytes, ParseSize,
@@ -73,6 +86,9 @@ void Describe(CLI::App& app, Flags& flags) {
       "--trust-metad", server.trust_metad,
       "Delete again after metad's journal went back. Chunks that it does not know are lost");
   app.add_option("--ready-fd", flags.ready_fd, "Write a line to this descriptor once serving");
+  for (const char* once : {"--format", "--trust-metad", "--ready-fd"}) {
+    app.get_option(once)->configurable(false);
+  }
 }
 
 bool StopSignalIsPending() {
@@ -85,6 +101,7 @@ absl::Status Serve(Flags& flags) {
   ServerOptions& options = flags.server;
   ASSIGN_OR_RETURN(options.cluster, ClusterConfig::Load(flags.cluster));
   RETURN_IF_ERROR(CheckFitForDaemon(options.cluster, flags.insecure));
+  options.format |= HasFormatRequest(options.dir);
   options.give_up = StopSignalIsPending;
   const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(options);
   if (!server.ok())
@@ -104,7 +121,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Keeps one drive's share of a Millrace cluster's data.", "millrace-stored");
   Describe(app, flags);
   try {
-    app.parse(argc, argv);
+    ConfigFile::ParseWithFlags(app, argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("cluster", "contents", "machine", "steady_writer")
+pytest.register_assert_rewrite("cluster", "contents", "machine", "nodes", "steady_writer")
 
 import machine  # noqa: E402
 from cluster import Cluster  # noqa: E402

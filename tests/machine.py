@@ -121,22 +121,30 @@ def mounts_under(directory):
     return [path for path in paths if path.is_relative_to(directory)]
 
 
-def as_ordinary_user():
-    """A prefix that runs a command without privileges.
+def programs():
+    return [Path(shutil.which(f"millrace{n}")).resolve() for n in ("", "-metad", "-stored")]
+
+
+def with_build_in_reach():
+    """A prefix that runs a command where every user can run the programs.
 
     The build may lie in a home directory that only root can enter. The command therefore gets a
     mount namespace of its own, in which that directory is empty but for the build.
     """
-    if os.geteuid() != 0:
-        return []
-    programs = [Path(shutil.which(f"millrace{n}")).resolve() for n in ("", "-metad", "-stored")]
-    needed = Path(os.path.commonpath([Path(os.environ["CONDA_PREFIX"]).resolve(), *programs]))
-    path = os.pathsep.join([*(str(program.parent) for program in programs), os.defpath])
-    become = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-    become += ["env", "-u", "XDG_STATE_HOME", f"PATH={path}", "HOME=/nonexistent"]
+    needed = Path(os.path.commonpath([Path(os.environ["CONDA_PREFIX"]).resolve(), *programs()]))
     closed = [parent for parent in needed.parents if not parent.stat().st_mode & 0o001]
     if not closed:
-        return become
+        return []
     script = """cd "$2" && mount -t tmpfs -o mode=755 tmpfs "$1" && umask 022 && mkdir -p "$2" &&
         mount --no-canonicalize --bind . "$2" && cd / && shift 2 && exec "$@" """
-    return ["unshare", "--mount", "sh", "-c", script, "sh", closed[-1], needed, *become]
+    return ["unshare", "--mount", "sh", "-c", script, "sh", closed[-1], needed]
+
+
+def as_ordinary_user():
+    """A prefix that runs a command without privileges."""
+    if os.geteuid() != 0:
+        return []
+    path = os.pathsep.join([*(str(program.parent) for program in programs()), os.defpath])
+    become = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    become += ["env", "-u", "XDG_STATE_HOME", f"PATH={path}", "HOME=/nonexistent"]
+    return [*with_build_in_reach(), *become]

@@ -1,118 +1,86 @@
-"""A cluster put together by hand, as docs/cli.md says, on three network namespaces.
-
-The namespaces have no link to this machine's network, and vanish with their last process.
-"""
-
-import json
-import os
+"""Clusters whose networks fail or are out of the ordinary, on the machines of nodes.py."""
 
 import machine
 import pytest
-from cluster import can_mount
 from contents import MIB, assert_holds, noise
+from nodes import Node, connect
 
-CLUSTER_ID = "5f0c1d7e9a3b4c28b6d1e0f4a7c93852"
-
-
-class Host:
-    def __init__(self, name, address):
-        self.name, self.address = name, address
-        self.holder = machine.start("unshare", "--net", "sh", "-c", "echo made; exec sleep 3600")
-        assert self.holder.stdout.readline() == "made\n"
-        self.enter = ("nsenter", "--target", self.holder.pid, "--net")
-        self.ip("link set lo up")
-
-    def run(self, *command, **options):
-        return machine.run(*self.enter, *command, **options)
-
-    def ip(self, words):
-        self.run("ip", *words.split())
-
-    def start_daemon(self, program, port, *flags):
-        read_end, write_end = os.pipe()
-        flags += ("--listen", f"{self.address}:{port}", "--insecure", "--ready-fd", write_end)
-        daemon = machine.start(*self.enter, program, "--format", *flags, pass_fds=[write_end])
-        os.close(write_end)
-        with open(read_end) as ready:
-            assert ready.readline(), daemon.stdout.read()
+CLUSTER = ("--cluster", "../../a/home/cluster.toml")
 
 
 @pytest.fixture
-def hosts():
-    machine.need_root()
-    machine.need(can_mount(), "access to /dev/fuse")
-    hosts = [Host(name, f"192.0.2.{number}") for number, name in enumerate("abc", 1)]
-    first = hosts[0]
-    first.ip("link add eth0 type bridge")
-    for host in hosts[1:]:
-        first.ip(f"link add to-{host.name} type veth peer name eth0 netns {host.holder.pid}")
-        first.ip(f"link set to-{host.name} master eth0 up")
-    for host in hosts:
-        host.ip(f"address add {host.address}/24 dev eth0")
-        host.ip("link set eth0 up")
+def hosts(scratch):
+    hosts = [Node(scratch, name) for name in "abc"]
+    connect(hosts, "eth0", "192.0.2")
     return hosts
 
 
-def mount_on(host, config, mountpoint):
-    mountpoint.mkdir()
-    host.run("millrace", "mount", mountpoint, "--cluster", config)
-    return mountpoint
+def join_all(hosts, *flags):
+    hosts[0].shell("millrace init --metad 192.0.2.1 >cluster.toml")
+    hosts[0].run("millrace", "join", CLUSTER[1], "--metad", "/mnt/ssd")
+    for host in hosts:
+        host.run("millrace", "join", CLUSTER[1], "--drive", "/mnt/nvme0", *flags)
 
 
-def test_three_hosts_and_the_loss_of_one(hosts, scratch):
+def mount_on(host):
+    host.path("/mnt/data").mkdir()
+    host.run("millrace", "mount", "/mnt/data", *CLUSTER)
+    return host.path("/mnt/data")
+
+
+@pytest.mark.full
+def test_a_pulled_cable_loses_nothing(hosts):
     a, b, c = hosts
-    config = scratch / "cluster.toml"
-    config.write_text(f'cluster = "{CLUSTER_ID}"\nmetads = ["{a.address}:7700"]\n')
-    a.start_daemon(
-        "millrace-metad",
-        7700,
-        "--dir",
-        scratch / "metad",
-        "--cluster-id",
-        CLUSTER_ID,
-        "--copies",
-        2,
-    )
+    join_all(hosts)
     # Host c has two drives, and must not get both copies of anything.
-    for port, host in enumerate([a, b, c, c], 7710):
-        flags = ("--dir", scratch / f"drive-{port}", "--cluster", config, "--host", host.name)
-        host.start_daemon("millrace-stored", port, *flags)
-
+    c.run("millrace", "join", CLUSTER[1], "--drive", "/mnt/nvme1")
     data = noise(1, 40 * MIB)
-    (mount_on(b, config, scratch / "on-b") / "file").write_bytes(data)
-    assert_holds(mount_on(c, config, scratch / "on-c") / "file", data)
-    placement = json.loads(b.run("millrace", "locate", scratch / "on-b/file", "--json").stdout)
+    on_a, on_b = mount_on(a), mount_on(b)
+    (on_b / "file").write_bytes(data)
+    placement = b.json("locate", "/mnt/data/file")
     assert [share["host"] for share in placement["hosts"]] == ["a", "b", "c"]
-    assert "any 1 host" in b.run("millrace", "layout", "get", scratch / "on-b").stdout
 
-    # A pulled cable: unlike a killed process, it resets no connection.
-    on_a = mount_on(a, config, scratch / "on-a")
-    a.ip("link set to-c down")
+    # Unlike a killed process, it resets no connection.
+    a.ip("link set eth0-c down")
     assert_holds(on_a / "file", data)
     (on_a / "later").write_bytes(data)
-    assert_holds(scratch / "on-b/later", data)
+    assert_holds(on_b / "later", data)
 
 
-def test_listening_beyond_loopback_needs_consent(hosts, scratch):
-    a = hosts[0]
-    config = scratch / "cluster.toml"
-    config.write_text(f'cluster = "{CLUSTER_ID}"\nmetads = ["{a.address}:7700"]\n')
-    daemon = ("--dir", scratch / "new", "--format", "--listen", f"{a.address}:7701")
-    up = ("millrace", "up", scratch / "new")
-    for command in [
-        ("millrace-metad", *daemon),
-        ("millrace-stored", *daemon, "--cluster", config),
-        (*up, "--listen", a.address),
-        (*up, "--provider", "verbs"),
-    ]:
-        assert "--insecure" in a.run(*command, expect=1).stderr
-    assert "one address" in a.run(*up, "--listen", "0.0.0.0", "--insecure", expect=2).stderr
-    assert not (scratch / "new").exists()
+@pytest.mark.full
+def test_doctor_tells_which_network_has_failed(hosts):
+    a, _, _ = hosts
+    connect(hosts, "ib0", "198.51.100")
+    join_all(hosts, "--interface", "ib0")
+    a.ip("link set ib0-b down")
+    a.ip("link set eth0-c down")
+    machine.eventually(lambda: a.json("status", *CLUSTER)["targets"][2]["state"] == "down")
+    checks = a.json("doctor", expect=1)["checks"]
+    on_a, on_b, on_c = [check for check in checks if check["check"] == "target"]
+    assert on_a["state"] == "ok"
+    assert "route to 198.51.100.2 on the data network" in on_b["remedy"]
+    assert "control network from c" in on_c["remedy"]
+
+
+def test_a_node_can_join_before_metad_does(hosts):
+    a, b, _ = hosts
+    # Debian has a host's own name mean loopback.
+    a.shell("echo 127.0.1.1 a >/etc/hosts && millrace init --metad a >cluster.toml")
+    b.shell("echo 192.0.2.1 a >/etc/hosts")
+    early = b.run("millrace", "join", CLUSTER[1], "--drive", "/mnt/nvme0")
+    assert "once metad answers" in early.stdout
+    join = ("millrace", "join", CLUSTER[1], "--metad", "/mnt/ssd", "--drive", "/mnt/nvme0")
+    assert "--interface" in a.run(*join, expect=1).stderr
+    a.run(*join, "--interface", "eth0")
+    machine.eventually(lambda: len(b.json("status", *CLUSTER)["targets"]) == 2)
+    b.run("millrace", "doctor")
 
 
 def test_up_can_serve_other_hosts(hosts, scratch):
     a, b, _ = hosts
-    up = ("millrace", "up", scratch / "cluster", "--insecure", "--listen")
-    assert "not an address of this machine" in a.run(*up, b.address, expect=1).stderr
-    a.run(*up, a.address)
+    up = ("millrace", "up", scratch / "cluster", "--listen")
+    assert "one address" in a.run(*up, "0.0.0.0", expect=2).stderr
+    assert "not an address of this machine" in a.run(*up, "192.0.2.2", expect=1).stderr
+    assert not (scratch / "cluster").exists()
+    a.run(*up, "192.0.2.1")
     b.run("millrace", "bench", "--size", "8M", "--cluster", scratch / "cluster/cluster.toml")

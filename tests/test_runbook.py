@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import time
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import machine
 import pytest
 from cluster import millrace
 from contents import KIB, MIB, assert_all_hold, write_files
+from nodes import Node
 
 MANUAL = Path(__file__).parents[1] / "docs/operations.md"
 SIZES = (100, 100 * KIB, MIB + 1, 6 * MIB)
@@ -48,20 +48,23 @@ def test_replace_a_drive(cluster, drive):
 
 
 def add_node(cluster, scratch):
+    """Its one target is stored-0 there, like the first of `up`."""
     (add,) = recipes()["Add a node"]
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    node = {"DRIVE": scratch / "drive", "ADDRESS": address, "HOST": "new-node"}
-    follow(cluster, add, **node)
+    node = Node(scratch, "new-node", own_network=False)
+    node.shell(add, MILLRACE_CLUSTER=cluster.path / "cluster.toml", DRIVE="/mnt/nvme0", NIC="lo")
     return node
+
+
+def new_target(cluster):
+    (target,) = [target for target in cluster.members() if target["host"] == "new-node"]
+    return target
 
 
 @pytest.mark.full
 def test_add_a_node(cluster, scratch):
     files = write_files(cluster.mount() / "data", SIZES * 3)
     add_node(cluster, scratch)
-    assert cluster.target("drive")["host"] == "new-node"
-    machine.eventually(lambda: cluster.target("drive")["used_bytes"] > 0)
+    machine.eventually(lambda: new_target(cluster)["used_bytes"] > 0)
     cluster.await_rest()
     assert_all_hold(cluster.mount() / "data", files)
 
@@ -77,21 +80,20 @@ def test_reboot_a_node(make_cluster, scratch):
     assert "new-node" in [share["host"] for share in placement]
 
     follow(cluster, pause, HOST="new-node")
-    other = cluster.target("stored-0")["host"]
+    other = cluster.target("stored-1")["host"]
     assert "--force" in cluster.run("node", "pause", other, expect=1).stderr
     cluster.run("node", "pause", other, "--force")
     cluster.run("node", "resume", other)
-    machine.kill(*[p for p in machine.own_processes() if node["ADDRESS"] in machine.arguments(p)])
-    cluster.await_down("drive")
+    node.cut_power()
+    machine.eventually(lambda: new_target(cluster)["state"] == "down")
     assert_all_hold(cluster.mount() / "data", files)
     time.sleep(3)
     assert cluster.status()["problems"] == []
     assert cluster.json("locate", "millrace:///data/file-3")["hosts"] == placement
 
-    add_node_again = recipes()["Add a node"][0].replace(" --format", "")
-    follow(cluster, add_node_again, **node)
+    node.boot()
     follow(cluster, resume, HOST="new-node")
-    assert not cluster.target("drive")["paused"]
+    assert not new_target(cluster)["paused"]
     cluster.run("fsck")
 
 

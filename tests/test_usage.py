@@ -6,7 +6,7 @@ import pytest
 from cluster import millrace
 
 COMMANDS = ["", "up", "down", "mount", "umount", "status", "locate", "bench", "demo"]
-COMMANDS += ["layout", "layout get", "layout set"]
+COMMANDS += ["init", "join", "doctor", "layout", "layout get", "layout set"]
 COMMANDS += ["clone", "snapshot", "fsck", "meta", "meta backup", "meta restore"]
 COMMANDS += ["node", "node pause", "node resume", "target"]
 COMMANDS += [f"target {verb}" for verb in ("list", "drain", "reopen", "remove")]

@@ -1,6 +1,7 @@
 #include "cli/local/mount_table.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <fstream>
@@ -28,8 +29,14 @@ std::string Unescape(std::string_view field) {
 
 absl::StatusOr<std::filesystem::path> ResolveMountpoint(const std::filesystem::path& path) {
   const std::string name = Quote(path.native());
-  const UniqueFd handle(open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  // O_DIRECTORY would set off an automount, which may be the one that waits for this process.
+  const UniqueFd handle(open(path.c_str(), O_PATH | O_CLOEXEC));
   if (!handle) return SystemError(name);
+  if (struct statx info{};
+      statx(handle.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &info) == 0 &&
+      !S_ISDIR(info.stx_mode)) {
+    return WithContext(Error(ENOTDIR), name);
+  }
   std::error_code error;
   auto resolved =
       std::filesystem::read_symlink(absl::StrCat("/proc/self/fd/", handle.get()), error);
