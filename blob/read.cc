@@ -102,8 +102,7 @@ void Read::Cut(std::span<const Range> ranges) {
 
 absl::Status Read::Await(Patience& patience) {
   std::unique_lock lock(mutex_);
-  return patience.Await(
-      finished_, lock, [&] { return unfinished_ == 0; }, "the targets");
+  return patience.Await(finished_, lock, [&] { return unfinished_ == 0; }, "the targets");
 }
 
 bool Read::AwaitFor(absl::Duration limit) {

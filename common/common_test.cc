@@ -290,8 +290,7 @@ class PatienceTest : public testing::Test {
  protected:
   absl::Status Await(Patience& patience) {
     std::unique_lock lock(mutex_);
-    return patience.Await(
-        changed_, lock, [&] { return ready_; }, "the daemon");
+    return patience.Await(changed_, lock, [&] { return ready_; }, "the daemon");
   }
   void MakeReady() {
     const std::scoped_lock lock(mutex_);
@@ -323,8 +322,7 @@ TEST_F(PatienceTest, RunsOutNamingTheCauseAndStartsAgainAfterProgress) {
 }
 
 TEST_F(PatienceTest, HearsAnInterruptionOnlyOnceItIsHeldUp) {
-  Patience deaf(
-      absl::Milliseconds(20), [] { return true; }, absl::Hours(1));
+  Patience deaf(absl::Milliseconds(20), [] { return true; }, absl::Hours(1));
   EXPECT_THAT(Await(deaf), FailsWith(EIO));
   Patience alert = deaf.Renewed(absl::InfiniteDuration(), absl::ZeroDuration());
   EXPECT_THAT(Await(alert), FailsWith(EINTR));

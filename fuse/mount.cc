@@ -131,7 +131,7 @@ absl::StatusOr<InodeId> LiveDirectoryOf(client::FileSystem& files, InodeId direc
 // makes up for most of it otherwise. This process must never wait for its own mount: if it died
 // meanwhile, nothing could end it.
 void RaiseReadAhead(const std::string& mountpoint) {
-  struct statx root {};
+  struct statx root{};
   if (statx(AT_FDCWD, mountpoint.c_str(), AT_STATX_DONT_SYNC, 0, &root) != 0) return;
   std::ofstream(absl::StrCat("/sys/class/bdi/", root.stx_dev_major, ":", root.stx_dev_minor,
                              "/read_ahead_kb"))
@@ -193,7 +193,7 @@ absl::Status Serve(fuse_session* session, Mounted& mount, const std::string& mou
     mount.stopping = true;
     fuse_session_exit(session);
     // The loop sleeps until a signal handler has run on its thread.
-    struct sigaction wake {};
+    struct sigaction wake{};
     wake.sa_handler = [](int) {};
     sigaction(SIGUSR1, &wake, nullptr);
     for (pollfd end{.fd = ended.get(), .events = POLLIN}; poll(&end, 1, kWakeMillis) <= 0;) {

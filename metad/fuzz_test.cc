@@ -134,7 +134,7 @@ TEST(FuzzTest, OneClientThroughPowerCuts) {
   TestMetad metad;
   TestClient client(metad);
   Fuzzer fuzzer(1);
-  for (int step = 1; step <= 60000 && !HasFailure(); ++step) {
+  for (int step = 1; step <= 90000 && !HasFailure(); ++step) {
     const proto::Response response = client.Call(fuzzer.NextRequest());
     ASSERT_NE(response.error().code(), EIO) << step << ": " << response.error().message();
     fuzzer.Learn(response);

@@ -224,6 +224,12 @@ TEST_F(SnapshotTest, ObeysPermissions) {
   client::Context stranger{.patience = Patience(absl::Minutes(1))};
   stranger.who.set_uid(geteuid() + 1);
   stranger.who.set_gid(getegid() + 1);
+  EXPECT_THAT(Find(*files, stranger, "/d/.snapshots/v1"), FailsSaying(EACCES, "may not read"));
+
+  // Once the manifest is at hand, as it is in a mount, each entry goes by its own mode.
+  client::Context owner{.patience = Patience(absl::Minutes(1))};
+  owner.who.set_uid(geteuid());
+  ASSERT_OK(Find(*files, owner, "/d/.snapshots/v1"));
   ASSERT_OK_AND_ASSIGN(const auto secret, Find(*files, stranger, "/d/.snapshots/v1/secret"));
   EXPECT_THAT(files->Open(stranger, secret->id(), O_RDONLY), FailsWith(EACCES));
   EXPECT_THAT(Find(*files, stranger, "/d/.snapshots/v1/private/x"), FailsWith(EACCES));

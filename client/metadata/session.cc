@@ -157,8 +157,8 @@ absl::StatusOr<Answer> Session::Await(const CallPtr& call, Patience& patience) {
     stream.reset();
     lock.lock();
   }
-  const absl::Status waited = patience.Await(
-      call->answered, lock, [&] { return call->result.has_value(); }, "metad");
+  const absl::Status waited =
+      patience.Await(call->answered, lock, [&] { return call->result.has_value(); }, "metad");
   if (call->result) return *std::move(call->result);
   if (ErrnoOf(waited) != EINTR) GiveUp(*call);
   return waited;

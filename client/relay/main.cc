@@ -205,7 +205,7 @@ void CloseOtherDescriptors() {
 }  // namespace millrace::client
 
 int main() {
-  struct stat info {};
+  struct stat info{};
   if (fstat(millrace::client::kRelaySocket, &info) == 0 && S_ISSOCK(info.st_mode))
     millrace::client::Serve();
   std::cerr << "millrace-relay is started by Millrace's SDK, in a process that has been forked.\n";

@@ -88,9 +88,10 @@ TEST_F(ConfinementTest, EverythingWorksInsideUnderItsFullName) {
 }
 
 TEST_F(ConfinementTest, ByPathsAndDots) {
-  for (const char* path : {"/teams/b/data", "/teams/a/../b/data", "/teams/absent", "/absent"}) {
+  for (const char* path : {"/teams/b/data", "/teams/a/../b/data", "/teams/absent"}) {
     EXPECT_THAT(team_.Stat(path), FailsWith(EACCES)) << path;
   }
+  EXPECT_THAT(raw_.Ask("lookup { directory: 1 name: 'absent' }"), FailsWith(EACCES));
   EXPECT_THAT(team_.List("/teams"), FailsWith(EACCES));
   EXPECT_THAT(team_.List("/"), FailsWith(EACCES));
   const uint64_t above =
