@@ -251,10 +251,10 @@ TEST_F(SnapshotTest, AUserNeitherComparesNorRestoresWhatIsAnothers) {
   give.set_uid(1000);
   ASSERT_OK(user.files().SetAttr(context, give));
 
-  user.Become(1000, 1000);
-  context = user.NewContext();
   const InodeId open(user.Stat("/d/.snapshots/open")->inode());
   const InodeId closed(user.Stat("/d/.snapshots/closed")->inode());
+  user.Become(1000, 1000);  // Only now, since metad would keep the second manifest from this user.
+  context = user.NewContext();
   client::Catalog& catalog = user.files().snapshots();
   const absl::Status compared =
       client::DiffTrees(context, **catalog.Open(context, open), **catalog.Open(context, closed),
