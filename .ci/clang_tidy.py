@@ -12,9 +12,11 @@ import re
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import compile_commands
+import precompiled
 
 CONFIGURATION = Path(".clang-tidy")
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
@@ -45,7 +47,7 @@ def fingerprint(command: list[str], file: Path) -> str:
     return hashlib.sha256(repr((command, sorted(contents.items()))).encode()).hexdigest()
 
 
-def findings(file: Path, flags: list[str]) -> str:
+def findings(libraries: precompiled.Headers, file: Path, flags: list[str]) -> str:
     """What clang-tidy has against `file` and its headers. Empty if nothing."""
     language = "c++-header" if file.suffix == ".h" else "c++"
     command = ["clang-tidy", "--quiet", f"--config-file={CONFIGURATION}", str(file)]
@@ -55,7 +57,8 @@ def findings(file: Path, flags: list[str]) -> str:
     if (cache / key).exists():
         return (cache / key).read_text()
 
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    quickened = [*command, *libraries.flags_to_add(flags)]
+    result = subprocess.run(quickened, capture_output=True, text=True, errors="replace")
     output = result.stdout.replace(f"{os.getcwd()}/", "")
     output = re.sub(r"^\./", "", output, flags=re.MULTILINE)
     if result.returncode != 0 and (result.returncode != 1 or not output):
@@ -89,8 +92,10 @@ def check(sources: list[Path], headers: list[Path]) -> bool:
         jobs[header] = known[max(known, key=lambda file: header in reached[file])]
 
     printed: set[str] = set()
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for output in pool.map(findings, jobs, jobs.values()):
+    cores = len(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(cores) as pool:
+        libraries = precompiled.Headers(Path(scratch), jobs.values())
+        for output in pool.map(partial(findings, libraries), jobs, jobs.values()):
             for finding in FINDING.split(output):
                 if (headline := finding.partition("\n")[0]) and headline not in printed:
                     printed.add(headline)
