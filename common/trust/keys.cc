@@ -1,5 +1,6 @@
 #include "common/trust/keys.h"
 
+#include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
@@ -14,6 +15,12 @@ namespace millrace {
 namespace {
 
 constexpr int kSecretBytes = 32;
+
+// Our threads and gRPC's may still use OpenSSL while the process exits, and its clean-up would free
+// their state under them. Only the very first call into OpenSSL can turn that off.
+[[gnu::constructor]] void KeepOpenSslUntilTheEnd() {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+}
 
 template <typename T>
 std::string ToDer(int (*encode)(const T*, unsigned char**), const T* object) {

@@ -9,8 +9,6 @@
 namespace millrace {
 
 TlsContext::TlsContext(bool is_server) : is_server_(is_server) {
-  // A client's threads may still be at work while its process exits.
-  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
   context_.reset(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   SSL_CTX* const context = context_.get();
   CHECK(context != nullptr && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) == 1);

@@ -1,6 +1,8 @@
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 
 #include "absl/log/check.h"
 #include "absl/strings/escaping.h"
@@ -12,6 +14,16 @@
 
 namespace millrace {
 namespace {
+
+TEST(ExitDeathTest, OpenSslWorksToTheVeryEnd) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, which has not used it yet.
+  const auto use_before_and_during_exit = [] {
+    std::atexit([] { _exit(MakeKeyAndCertificate().ok() ? 0 : 1); });
+    CHECK_OK(MakeKeyAndCertificate());
+    std::exit(2);
+  };
+  EXPECT_EXIT(use_before_and_during_exit(), testing::ExitedWithCode(0), "");
+}
 
 class TrustTest : public testing::Test {
  protected:
