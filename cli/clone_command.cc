@@ -33,10 +33,11 @@ absl::Status Clone(const CloneFlags& flags, const std::string& cluster) {
     return Error(EXDEV, absl::StrCat(Quote(flags.source), " and ", Quote(flags.destination),
                                      " are in different clusters: use `millrace sync`"));
   }
+  // The source's mount may be read-only, and its token with it.
   ASSIGN_OR_RETURN(const ClientAndPath found,
-                   Client::ConnectByPath(flags.source, OptionsFor(cluster)));
+                   Client::ConnectByPath(flags.destination, OptionsFor(cluster)));
   TreeProgress progress("Cloning");
-  return found.client.Clone(found.path, to.path, progress.Callback());
+  return found.client.Clone(from.path, found.path, progress.Callback());
 }
 
 }  // namespace

@@ -252,7 +252,9 @@ def test_an_ordinary_user_versions_a_read_only_tree(cluster):
     frozen = mount / ".snapshots" / "all"
     assert "denied" in machine.run(*user, "cat", frozen / "secret", expect=1).stderr
     refusal = machine.run(*user, "millrace", "clone", frozen, home / "all", expect=1)
-    assert '"secret": Permission denied' in refusal.stderr
+    assert "holds things that this user may not read" in refusal.stderr
+    refusal = machine.run(*user, "millrace", "clone", mount, home / "all", expect=1)
+    assert 'no permission to read "/secret"' in refusal.stderr
 
 
 @pytest.mark.parametrize("victim", ["client", "metad"])
