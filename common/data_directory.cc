@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <vector>
@@ -65,7 +66,12 @@ absl::Status Format(const DataDirectory::Options& options) {
   }
   RETURN_IF_ERROR(SyncDirectory(path));
   std::remove((path / kFormatRequest).c_str());  // Beside an identity it has no effect.
-  return SyncDirectory(path / "..");
+  const absl::Status synced = SyncDirectory(path / "..");
+  if (ErrnoOf(synced) != EACCES) return synced;
+  // The daemon's user may be allowed only to pass through the directory above.
+  const UniqueFd own(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (own && syncfs(own.get()) == 0) return absl::OkStatus();
+  return SystemError("cannot sync " + Quote(path.native()));
 }
 
 absl::Status NotFormatted(const fs::path& path) {
@@ -75,6 +81,13 @@ absl::Status NotFormatted(const fs::path& path) {
 }
 
 }  // namespace
+
+absl::StatusOr<bool> DataDirectory::IsFormatted(const fs::path& path) {
+  std::error_code error;
+  const bool exists = fs::exists(path / kIdentity, error);
+  RETURN_IF_ERROR(StatusOf(error, path));
+  return exists;
+}
 
 absl::StatusOr<DataDirectory> DataDirectory::Open(const Options& options) {
   const std::string name = Quote(options.path.native());
@@ -89,8 +102,8 @@ absl::StatusOr<DataDirectory> DataDirectory::Open(const Options& options) {
     return errno == EWOULDBLOCK ? Error(EBUSY, name + " is in use by another daemon")
                                 : SystemError("cannot lock " + name);
   }
-  if (!fs::exists(options.path / kIdentity, error)) {
-    RETURN_IF_ERROR(StatusOf(error, options.path));
+  ASSIGN_OR_RETURN(const bool formatted, IsFormatted(options.path));
+  if (!formatted) {
     RETURN_IF_ERROR(options.initialize ? Format(options) : NotFormatted(options.path));
   }
 

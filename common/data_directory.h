@@ -28,6 +28,9 @@ class DataDirectory {
   // Locks the directory for as long as the result lives. A refusal changes nothing.
   static absl::StatusOr<DataDirectory> Open(const Options& options);
 
+  // Whether some daemon has formatted it. Takes no lock.
+  static absl::StatusOr<bool> IsFormatted(const std::filesystem::path& path);
+
   const std::string& cluster() const { return cluster_; }
   const std::string& id() const { return id_; }  // Chosen at random when it was formatted.
 

@@ -43,7 +43,8 @@ cp {directory}/units/* /usr/lib/systemd/system/
 """
 
 SCP = """#!/bin/sh -e
-cp "{scratch}/${{1%%:*}}/home/${{1#*:}}" "$2"
+place() {{ case $1 in *:*) echo "{scratch}/${{1%%:*}}/home/${{1#*:}}" ;; *) echo "$1" ;; esac; }}
+cp "$(place "$1")" "$(place "$2")"
 """
 
 

@@ -63,7 +63,7 @@ class Site:
 def site(scratch):
     site = Site(scratch)
     for block in recipes()["Set up"]:
-        site.follow(block)
+        site.follow(block, GPU_NODES="gpu1 gpu2")
     return site
 
 
@@ -132,7 +132,7 @@ def test_upgrade_under_a_reader_and_a_writer(site):
         reader = pool.submit(read)
         try:
             writer.await_more()
-            site.follow(daemons, MILLRACE_CLUSTER=KEY_FILE)
+            site.follow(daemons, MILLRACE_CLUSTER=KEY_FILE, DEB="./new.deb")
             writer.await_more()
         finally:
             done.set()
@@ -142,7 +142,7 @@ def test_upgrade_under_a_reader_and_a_writer(site):
     assert len(after) == 7
     assert not before & after
 
-    site.follow(clients)
+    site.follow(clients, DEB="./new.deb")
     writer.check(site.data[1])
     site.administer("fsck", "--data")
 

@@ -223,3 +223,26 @@ def test_without_systemd_join_says_what_to_run(node):
     said = node.run("millrace", "join", "cluster.toml", "--metad", "/mnt/ssd").stdout
     assert "millrace-metad --config /etc/millrace/metad.toml" in said
     assert node.daemons() == {}
+
+
+def test_join_again_leaves_a_strangers_drive_alone(join, root):
+    join("--drive", "/mnt/a")
+    shutil.rmtree(root / "mnt/a")
+    (root / "mnt/a").mkdir()
+    (root / "mnt/a/thesis").write_text("mine")
+    before = tree(root)
+    assert "Is its drive mounted?" in join("--drive", "/mnt/a", expect=1).stderr
+    assert tree(root) == before
+
+
+def test_join_refuses_a_device(join):
+    assert "make a file system" in join("--drive", "/dev/nvme9n1", expect=2).stderr
+
+
+def test_join_waits_for_the_drive_and_needs_only_to_pass_through_it(node):
+    node.shell("echo 'tmpfs /mnt/ssd/ tmpfs mode=711 0 0' >>/etc/fstab")
+    command = "millrace join cluster.toml --metad /mnt/ssd/metad"
+    assert "is not mounted" in node.shell(command, expect=1).stderr
+    assert list(node.path("/mnt/ssd").iterdir()) == []
+    node.shell(f"mount /mnt/ssd; {command}")
+    assert list(node.daemons()) == ["millrace-metad.service"]

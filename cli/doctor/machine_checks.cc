@@ -77,7 +77,8 @@ Finding ExamineLockedMemory() {
   const std::string detail = "the limit is " + FormatSize(limit.rlim_cur);
   if (RdmaDevices().empty()) return Finding::Ok("locked_memory", detail + ", and tcp locks none");
   const std::string remedy =
-      "put `* - memlock unlimited` in /etc/security/limits.conf and log in again. A service needs "
+      "put `* - memlock unlimited` and `root - memlock unlimited` in /etc/security/limits.conf, "
+      "and log in again. A service needs "
       "LimitMEMLOCK=infinity, and a container `--ulimit memlock=-1`";
   if (geteuid() == 0) {
     return Finding::Warning("locked_memory", detail + ", which would bind other users' RDMA",

@@ -18,10 +18,6 @@ namespace fs = std::filesystem;
 
 constexpr uint16_t kFirstTargetPort = 7710;
 
-bool LiesWithin(const fs::path& inner, const fs::path& outer) {
-  return std::ranges::mismatch(outer, inner).in1 == outer.end();
-}
-
 class JoinPlanner {
  public:
   JoinPlanner(const NodeRoot& root, const ClusterConfig& cluster, const JoinWishes& wishes)
@@ -39,6 +35,7 @@ class JoinPlanner {
       if (plan_.programs.contains(daemon.role())) continue;
       ASSIGN_OR_RETURN(plan_.programs[daemon.role()], FindUnpackagedProgram(root_, daemon.role()));
     }
+    WarnIfPackageIsPassedOver();
     return std::move(plan_);
   }
 
@@ -56,6 +53,18 @@ class JoinPlanner {
       plan_.warnings.emplace_back("metad's address changes: run `systemctl restart 'millrace-*'`");
     }
     return absl::OkStatus();
+  }
+
+  void WarnIfPackageIsPassedOver() {
+    for (const auto& [role, program] : plan_.programs) {
+      const fs::path packaged = "/usr/bin/millrace-" + role;
+      if (std::error_code ignored; !program || !fs::exists(root_ / packaged, ignored) ||
+                                   fs::equivalent(*program, packaged, ignored)) {
+        continue;
+      }
+      plan_.warnings.push_back(absl::StrCat("the units will run ", Quote(program->native()),
+                                            ". For the package's, join with /usr/bin/millrace"));
+    }
   }
 
   // The daemon that already has `dir`, or null. Refuses what would overlap with another's.
@@ -85,9 +94,15 @@ class JoinPlanner {
 
   absl::Status Add(const NodeDaemon& daemon) {
     ASSIGN_OR_RETURN(const bool empty, InspectNewDirectory(root_, daemon, cluster_.id));
-    if (!daemon.is_metad() && LiesOnRootFileSystem(root_, daemon.dir)) {
-      plan_.warnings.push_back(Quote(daemon.dir.native()) +
-                               " is on the root file system. Is its drive mounted?");
+    const std::string name = Quote(daemon.dir.native());
+    const auto neighbour = std::ranges::find_if(daemons_, [&](const NodeDaemon& other) {
+      return !other.is_metad() && ShareFileSystem(root_, daemon.dir, other.dir);
+    });
+    if (ShareFileSystem(root_, daemon.dir, "/")) {
+      plan_.warnings.push_back(name + " is on the root file system. Is its drive mounted?");
+    } else if (!daemon.is_metad() && neighbour != daemons_.end()) {
+      plan_.warnings.push_back(absl::StrCat(name, " shares a file system with ", neighbour->Name(),
+                                            ": both will count its space, and fail together"));
     }
     daemons_.push_back(daemon);
     plan_.steps.push_back({.daemon = daemon, .format = empty});

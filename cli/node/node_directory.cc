@@ -1,9 +1,12 @@
 #include "cli/node/node_directory.h"
 
+#include <mntent.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <climits>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "cli/command.h"
@@ -37,6 +40,31 @@ absl::StatusOr<bool> IsVacantDirectory(const fs::path& path) {
   return WithContext(Error(error.value()), Quote(path.native()));
 }
 
+std::set<fs::path> MountPointsIn(const char* table) {
+  std::set<fs::path> points;
+  FILE* const file = setmntent(table, "re");
+  if (file == nullptr) return points;
+  while (const mntent* entry = getmntent(file)) {
+    std::error_code ignored;
+    if (entry->mnt_dir[0] == '/') points.insert(fs::weakly_canonical(entry->mnt_dir, ignored));
+  }
+  endmntent(file);
+  return points;
+}
+
+// Otherwise the data would land on the system's own drive, and be hidden at the next boot.
+absl::Status CheckDriveIsMounted(const fs::path& dir) {
+  const std::set<fs::path> wanted = MountPointsIn("/etc/fstab");
+  const std::set<fs::path> mounted = MountPointsIn("/proc/self/mounts");
+  for (fs::path point = dir; point != "/" && !mounted.contains(point);
+       point = point.parent_path()) {
+    if (wanted.contains(point) || wanted.contains(point / "")) {
+      return Error(ENOENT, Quote(point.native()) + " is in /etc/fstab, but is not mounted");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckCanMake(const NodeRoot& root, const fs::path& path) {
   const fs::path existing = NearestThatExists(path);
   const std::string failure = "cannot write in " + Quote(existing.native());
@@ -49,6 +77,10 @@ absl::Status CheckCanMake(const NodeRoot& root, const fs::path& path) {
 
 }  // namespace
 
+bool LiesWithin(const fs::path& inner, const fs::path& outer) {
+  return std::ranges::mismatch(outer, inner).in1 == outer.end();
+}
+
 absl::StatusOr<fs::path> NodePathOf(const NodeRoot& root, const std::string& typed) {
   fs::path path = typed;
   if (root.is_this_machine()) {
@@ -60,6 +92,11 @@ absl::StatusOr<fs::path> NodePathOf(const NodeRoot& root, const std::string& typ
   }
   path = (path / "").lexically_normal().parent_path();
   if (path == "/") return UsageError("a daemon needs a directory of its own, and not /");
+  if (LiesWithin(path, "/dev") && !LiesWithin(path, "/dev/shm")) {
+    return UsageError(Quote(typed) +
+                      " is no directory on a drive: make a file system on the "
+                      "device, mount it, and name the mount point");
+  }
   RETURN_IF_ERROR(CheckFitForUnit(path));
   return path;
 }
@@ -70,16 +107,17 @@ fs::path RealPathOf(const NodeRoot& root, const fs::path& dir) {
   return error ? root / dir : real;
 }
 
-bool LiesOnRootFileSystem(const NodeRoot& root, const fs::path& dir) {
-  struct stat top{};
-  struct stat own{};
-  return root.is_this_machine() && stat("/", &top) == 0 &&
-         stat(NearestThatExists(dir).c_str(), &own) == 0 && own.st_dev == top.st_dev;
+bool ShareFileSystem(const NodeRoot& root, const fs::path& one, const fs::path& other) {
+  struct stat first{};
+  struct stat second{};
+  return root.is_this_machine() && stat(NearestThatExists(one).c_str(), &first) == 0 &&
+         stat(NearestThatExists(other).c_str(), &second) == 0 && first.st_dev == second.st_dev;
 }
 
 absl::StatusOr<bool> InspectNewDirectory(const NodeRoot& root, const NodeDaemon& daemon,
                                          const std::string& cluster_id) {
   const fs::path path = root / daemon.dir;
+  if (root.is_this_machine()) RETURN_IF_ERROR(CheckDriveIsMounted(path));
   RETURN_IF_ERROR(CheckCanMake(root, path));
   ASSIGN_OR_RETURN(const bool vacant, IsVacantDirectory(path));
   if (vacant) return true;
@@ -97,17 +135,18 @@ absl::StatusOr<bool> InspectNewDirectory(const NodeRoot& root, const NodeDaemon&
 
 absl::Status CheckStillHoldsData(const NodeRoot& root, const NodeDaemon& daemon) {
   const fs::path path = root / daemon.dir;
-  ASSIGN_OR_RETURN(const bool vacant, IsVacantDirectory(path));
-  if (!vacant || HasFormatRequest(path)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool formatted, DataDirectory::IsFormatted(path));
+  if (formatted || HasFormatRequest(path)) return absl::OkStatus();
   const std::string remedy =
       daemon.is_metad()
           ? "If it is lost, run `millrace meta restore`"
           : absl::StrCat("If it has been replaced, run `systemctl disable --now ", daemon.Unit(),
                          "`, delete ", (root / daemon.ConfigPath()).native(), ", and join again");
-  return Error(ENOENT, absl::StrCat(daemon.Name(), "'s ", Quote(path.native()),
-                                    " is missing or empty, and will not be formatted again. Is its "
-                                    "drive mounted? ",
-                                    remedy));
+  return Error(ENOENT,
+               absl::StrCat(daemon.Name(), "'s ", Quote(path.native()),
+                            " has none of its data, and will not be formatted again. Is its "
+                            "drive mounted? ",
+                            remedy));
 }
 
 }  // namespace millrace::cli

@@ -15,14 +15,18 @@ absl::StatusOr<std::filesystem::path> NodePathOf(const NodeRoot& root, const std
 // Where it lies here, for telling whether two names mean the same.
 std::filesystem::path RealPathOf(const NodeRoot& root, const std::filesystem::path& dir);
 
-bool LiesOnRootFileSystem(const NodeRoot& root, const std::filesystem::path& dir);
+bool LiesWithin(const std::filesystem::path& inner, const std::filesystem::path& outer);
+
+// False if that cannot be known from here.
+bool ShareFileSystem(const NodeRoot& root, const std::filesystem::path& one,
+                     const std::filesystem::path& other);
 
 // True if the daemon's directory is missing or empty, and false if it holds what such a daemon of
 // this cluster left there. Anything else is refused.
 absl::StatusOr<bool> InspectNewDirectory(const NodeRoot& root, const NodeDaemon& daemon,
                                          const std::string& cluster_id);
 
-// Refuses the directory of a daemon that was set up earlier, if its drive seems to be missing.
+// Refuses the directory of a daemon that was set up earlier, if its drive is not there.
 absl::Status CheckStillHoldsData(const NodeRoot& root, const NodeDaemon& daemon);
 
 }  // namespace millrace::cli

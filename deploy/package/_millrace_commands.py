@@ -11,7 +11,7 @@ def _become(name: str) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     program = os.path.join(os.path.dirname(__file__), "millrace", name)
-    os.execv(program, [program, *sys.argv[1:]])
+    os.execv(program, sys.argv)  # Called as mount.millrace, it is the mount helper.
 
 
 millrace = functools.partial(_become, "millrace")

@@ -72,6 +72,13 @@ def test_installs_and_removes(make_root):
     root.run("for name in /sbin/mount.{,fuse.}millrace; do [ $name -ef /usr/bin/millrace ]; done")
     for unit in (ROOT / "deploy/systemd").glob("*"):
         assert root.run(f"cat /lib/systemd/system/{unit.name}") == unit.read_text()
+    root.run("""
+        millrace init --metad 127.0.0.1 >cluster.toml
+        millrace join cluster.toml --metad /srv/metad --drive /srv/drive
+        [ ! -e /etc/systemd/system/millrace-metad.service ]
+        cmp /lib/systemd/system/millrace-metad.service /etc/systemd/system/*/millrace-metad.service
+        [ "$(stat -c %U /srv/drive)" = millrace ]
+    """)
     root.run("dpkg --purge millrace; [ ! -e /usr/lib/millrace ]; id millrace")
 
 

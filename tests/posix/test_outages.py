@@ -24,7 +24,7 @@ def impatient_cluster(cluster):
     """Its metad gives up on a silent client within seconds."""
     cluster.kill("metad-0")
     machine.start(
-        *("millrace-metad", "--dir", cluster.path / "metad-0"),
+        *("millrace-metad", "--dir", cluster.path / "metad-0", "--cluster", cluster.path),
         *("--listen", f"127.0.0.1:{cluster.port('metad-0')}", "--lease", 1, "--client-timeout", 5),
     )
     machine.eventually(lambda: cluster.status()["health"] == "ok")
