@@ -117,6 +117,15 @@ TEST(TomlFile, RoundTripsEveryType) {
   EXPECT_EQ(*file.Get<std::vector<std::string>>("list"), list);
 }
 
+TEST(TomlFile, LettersBeyondAsciiNeedQuotes) {
+  for (const std::string letter : {"é", "ж", "あ"}) {
+    EXPECT_THAT(TomlFile::Parse("k" + letter + " = 1", "f"), FailsSaying(EINVAL, "line 1"));
+    EXPECT_THAT(TomlFile::Parse("k = " + letter, "f"), FailsSaying(EINVAL, "line 1"));
+    ASSERT_OK_AND_ASSIGN(const TomlFile file, TomlFile::Parse("'" + letter + "' = 1", "f"));
+    EXPECT_EQ(*file.Get<int64_t>(letter), 1);
+  }
+}
+
 TEST(ClusterConfig, TakesAByteOrderMarkAndWindowsLineEnds) {
   ASSERT_OK_AND_ASSIGN(ClusterConfig config,
                        ClusterConfig::Parse("\xef\xbb\xbf"

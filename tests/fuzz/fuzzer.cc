@@ -22,6 +22,10 @@ extern "C" [[gnu::no_sanitize("address", "undefined")]] void __wrap___sanitizer_
   ++edges[(block ^ previous) % sizeof edges];
   previous = block >> 1;
 }
+
+// GCC also reports comparisons of floating-point numbers, which libFuzzer has no use for.
+extern "C" void __sanitizer_cov_trace_cmpf(float, float) {}
+extern "C" void __sanitizer_cov_trace_cmpd(double, double) {}
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
 
 // Usage: fuzzer [TARGET CORPUS [FLAG...]]. Without arguments it lists the targets.
