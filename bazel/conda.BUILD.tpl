@@ -6,7 +6,7 @@ package(default_visibility = ["//visibility:public"])
 
 PREFIX = "%{prefix}"
 
-exports_files(["protoc", "grpc_cpp_plugin"])
+exports_files(["etcd", "grpc_cpp_plugin", "protoc"])
 
 filegroup(name = "empty")
 

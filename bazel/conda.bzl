@@ -15,7 +15,7 @@ def _conda_repository(ctx):
 
     # Bazel does not track the environment's headers, so the package list goes into every command.
     packages = sorted([p.basename for p in ctx.path(prefix + "/conda-meta").readdir(watch = "yes")])
-    for tool in ["protoc", "grpc_cpp_plugin"]:
+    for tool in ["etcd", "grpc_cpp_plugin", "protoc"]:
         ctx.symlink(prefix + "/bin/" + tool, tool)
     ctx.symlink(prefix + "/lib/python3.12/site-packages/nanobind", "nanobind")
     ctx.symlink(prefix + "/include/python3.12", "python")

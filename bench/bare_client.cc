@@ -36,7 +36,16 @@ absl::Status Unexpected(const proto::Response&) { return Error(EPROTO, "an answe
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<BareClient>> BareClient::Connect(const ClusterConfig& cluster) {
-  ASSIGN_OR_RETURN(UniqueFd socket, Dial(cluster.metads.front()));
+  absl::StatusOr<std::unique_ptr<BareClient>> client;
+  for (const HostPort& metad : cluster.metads) {
+    if ((client = Connect(cluster, metad)).ok()) break;  // A standby hangs up.
+  }
+  return client;
+}
+
+absl::StatusOr<std::unique_ptr<BareClient>> BareClient::Connect(const ClusterConfig& cluster,
+                                                                const HostPort& metad) {
+  ASSIGN_OR_RETURN(UniqueFd socket, Dial(metad));
   auto client = std::make_unique<BareClient>(
       std::move(socket), cluster.is_secure() ? kTlsSessionPreamble : kSessionPreamble);
   if (cluster.is_secure()) {

@@ -34,6 +34,8 @@ class BareClient {
   absl::StatusOr<uint64_t> Call(proto::Request request);
 
  private:
+  static absl::StatusOr<std::unique_ptr<BareClient>> Connect(const ClusterConfig& cluster,
+                                                             const HostPort& metad);
   absl::Status Write(const proto::ClientMessage& message);
   absl::Status Await(int16_t events) const;
   void AddRenewal(proto::ClientMessage& message);

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "cli/command.h"
 #include "cli/secret_output.h"
+#include "cli/terminal.h"
 #include "common/cluster_config.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -16,6 +17,9 @@ constexpr uint16_t kDefaultMetadPort = 7700;
 struct InitFlags {
   std::vector<std::string> metads;
   std::vector<std::string> etcd;
+  std::optional<std::string> etcd_ca;
+  std::optional<std::string> etcd_certificate;
+  std::optional<std::string> etcd_key;
 };
 
 absl::StatusOr<HostPort> ParseMetadAddress(const std::string& typed) {
@@ -34,12 +38,39 @@ absl::StatusOr<HostPort> ParseMetadAddress(const std::string& typed) {
   return address;
 }
 
+absl::StatusOr<EtcdConfig> EtcdOf(const InitFlags& flags) {
+  EtcdConfig etcd{.urls = flags.etcd,
+                  .ca_file = flags.etcd_ca.value_or(""),
+                  .certificate_file = flags.etcd_certificate.value_or(""),
+                  .key_file = flags.etcd_key.value_or("")};
+  if (const absl::Status sound = etcd.Check(); !sound.ok()) {
+    return UsageError(absl::StrCat("--etcd: ", sound.message()));
+  }
+  for (const std::string& file : {etcd.ca_file, etcd.certificate_file, etcd.key_file}) {
+    if (file.empty() || file.starts_with('/')) continue;
+    return UsageError("give the whole path that metad's nodes have for " + Quote(file));
+  }
+  if (flags.metads.size() > 1 && etcd.urls.empty()) {
+    return UsageError("several metads need etcd: name its members with --etcd");
+  }
+  return etcd;
+}
+
 absl::Status InitCluster(const InitFlags& flags) {
   if (flags.metads.empty()) return UsageError("say where metad is to run, with --metad HOST");
-  if (flags.metads.size() > 1) return Error(ENOTSUP, "several metads are not supported yet");
-  if (!flags.etcd.empty()) return Error(ENOTSUP, "--etcd is not supported yet");
-  ASSIGN_OR_RETURN(const HostPort metad, ParseMetadAddress(flags.metads.front()));
-  ASSIGN_OR_RETURN(const ClusterConfig config, ClusterConfig::New({metad}));
+  std::vector<HostPort> metads;
+  for (const std::string& typed : flags.metads) {
+    ASSIGN_OR_RETURN(const HostPort metad, ParseMetadAddress(typed));
+    if (std::ranges::count(metads, metad.ToString(), &HostPort::ToString) != 0) {
+      return UsageError("--metad names " + Quote(metad.ToString()) + " twice");
+    }
+    metads.push_back(metad);
+  }
+  ASSIGN_OR_RETURN(ClusterConfig config, ClusterConfig::New(std::move(metads)));
+  ASSIGN_OR_RETURN(config.etcd, EtcdOf(flags));
+  if (std::ranges::any_of(flags.etcd, [](const auto& url) { return url.starts_with("http:"); })) {
+    PrintWarning("without TLS, whoever reaches etcd can read and change all metadata");
+  }
   PrintSecret(
       "# A Millrace cluster, with its key. Keep this file secret, and keep a copy: the data "
       "cannot\n"
@@ -56,10 +87,19 @@ Command InitCommand() {
       .name = "init",
       .summary = "Print a new cluster's file, with its key",
       .details = "It starts nothing. Give the file to `millrace join` on each storage node.",
-      .example = "millrace init --metad 10.0.0.1 >cluster.toml",
-      .parameters = {{"--metad HOST", "Where metad is to run: HOST, or HOST:PORT (default: 7700)",
-                      Words{&flags->metads}},
-                     {"--etcd URL", "", Words{&flags->etcd}}},
+      .example =
+          "millrace init --metad 10.0.0.1 >cluster.toml\n"
+          "millrace init --metad a,b,c --etcd https://a:2379,https://b:2379,https://c:2379",
+      .parameters =
+          {{"--metad HOST",
+            "Where metad is to run: HOST, or HOST:PORT (default: 7700). Name several for failover",
+            Words{&flags->metads}},
+           {"--etcd URL", "The members of the etcd that several metads share", Words{&flags->etcd}},
+           {"--etcd-ca FILE", "On metad's nodes: who has signed etcd's certificate",
+            Text{&flags->etcd_ca}},
+           {"--etcd-certificate FILE", "On metad's nodes: the certificate to show etcd",
+            Text{&flags->etcd_certificate}},
+           {"--etcd-key FILE", "On metad's nodes: its key", Text{&flags->etcd_key}}},
       .run = [flags](const std::string&) { return InitCluster(*flags); },
   };
 }

@@ -5,6 +5,7 @@
 
 #include <iostream>
 #include <memory>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "cli/command.h"
@@ -43,6 +44,7 @@ absl::Status CheckJoinUsage(const JoinWishes& wishes) {
   if ((wishes.copies || wishes.erasure) && !wishes.metad) {
     return UsageError("--copies and --erasure go with --metad, which makes the root directory");
   }
+  if (wishes.metad_number && !wishes.metad) return UsageError("--metad-number goes with --metad");
   if (wishes.interface && wishes.drives.empty()) {
     return UsageError("--interface goes with --drive. metad's address is in the cluster's file");
   }
@@ -65,6 +67,7 @@ absl::Status RequestFormat(const NodeRoot& root, const NodeDaemon& daemon,
   TomlFile layout;
   if (daemon.is_metad() && wishes.copies) layout.Set("copies", int64_t{*wishes.copies});
   if (daemon.is_metad() && wishes.erasure) layout.Set("erasure", wishes.erasure->ToString());
+  if (daemon.seat > 0) layout.Set("standby", true);
   const fs::path dir = root / daemon.dir;
   RETURN_IF_ERROR(WriteNodeFile(
       dir / kFormatRequest,
@@ -99,10 +102,10 @@ absl::Status WriteNode(const NodeRoot& root, const ClusterConfig& cluster, const
 }
 
 // A new target is not ready until metad answers, so without metad nothing is waited for.
-absl::Status StartNodeUnits(const JoinPlan& plan, bool wait) {
+absl::Status StartNodeUnits(std::span<const JoinPlan::Step> steps, bool wait) {
   RETURN_IF_ERROR(RunSystemTool("systemctl", {"daemon-reload"}));
   std::string failures;
-  for (const JoinPlan::Step& step : plan.steps) {
+  for (const JoinPlan::Step& step : steps) {
     const std::string unit = step.daemon.Unit();
     std::vector<std::string> words = {step.moves ? "restart" : "start", unit};
     if (!wait) words.emplace_back("--no-block");
@@ -157,7 +160,12 @@ absl::Status JoinCluster(const JoinFlags& flags) {
     }
     return absl::OkStatus();
   }
-  RETURN_IF_ERROR(StartNodeUnits(plan, /*wait=*/contact.ok()));
+  // One of several metads is ready as a standby, which says nothing of a leader.
+  if (flags.wishes.metad && !cluster.etcd.urls.empty()) {
+    RETURN_IF_ERROR(StartNodeUnits(std::span(plan.steps).first(1), /*wait=*/true));
+    contact = FetchClusterStatus(cluster, kJoinPatience).status();
+  }
+  RETURN_IF_ERROR(StartNodeUnits(plan.steps, /*wait=*/contact.ok()));
   if (!contact.ok()) PrintWarning(contact.message());
   std::cout << (contact.ok() ? "They serve" : "They join once metad answers")
             << ", and start at boot. To see the cluster:\n\n"
@@ -183,6 +191,10 @@ Command JoinCommand() {
           {
               {"FILE", "The cluster's file, from `millrace init`", Required{&flags->file}},
               {"--metad DIR", "Run metad here, with its data in DIR", Text{&wishes.metad}},
+              {"--metad-number N",
+               "Its place in the file's list, from 0 (default: the one with an address of this "
+               "machine)",
+               Number{&wishes.metad_number, 0, UINT8_MAX}},
               {"--drive DIR", "Run a target on DIR. Give it once for each drive",
                Repeated{&wishes.drives}},
               {"--interface NIC",

@@ -8,6 +8,7 @@
 #include "cli/json.h"
 #include "cli/local/child.h"
 #include "cli/local/interrupt.h"
+#include "cli/reseed.h"
 #include "cli/terminal.h"
 #include "client/admin/backup.h"
 #include "common/error.h"
@@ -19,6 +20,7 @@ namespace {
 struct MetaFlags {
   std::string backup;
   std::string dir;
+  std::optional<std::string> from;
   bool json = false;
 };
 
@@ -64,6 +66,14 @@ absl::Status RestoreMetadata(const MetaFlags& flags) {
   return absl::OkStatus();
 }
 
+absl::Status ReseedJournal(const MetaFlags& flags, const std::string& cluster) {
+  ASSIGN_OR_RETURN(const ClusterConfig config, ClusterConfig::Load(cluster));
+  ASSIGN_OR_RETURN(const std::string source, Reseed(config, flags.from));
+  std::cout << Printable(source) << " has begun a new journal, and the others copy its store.\n"
+            << "Nothing is deleted or repaired until you have run `millrace fsck --repair`.\n";
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Command MetaCommand() {
@@ -87,11 +97,22 @@ Command MetaCommand() {
                      {"DIR", "A missing or empty directory", Required{&flags->dir}}},
       .run = [flags](const std::string&) { return RestoreMetadata(*flags); },
   };
+  const Command reseed = {
+      .name = "reseed",
+      .summary = "Begin a new journal after etcd has been lost",
+      .details =
+          "Start an empty etcd at the old addresses first, and leave the metads running. The\n"
+          "one that has come furthest fills it. Then run `millrace fsck --repair`.",
+      .example = "millrace meta reseed",
+      .parameters = {{"--from NAME", "Take this metad's store, even if another may be ahead",
+                      Text{&flags->from}}},
+      .run = [flags](const std::string& cluster) { return ReseedJournal(*flags, cluster); },
+  };
   return {
       .name = "meta",
-      .summary = "Back up and restore the metadata",
+      .summary = "Back up, restore and reseed the metadata",
       .example = "millrace meta backup /backups/millrace/",
-      .subcommands = {backup, restore},
+      .subcommands = {backup, restore, reseed},
   };
 }
 

@@ -10,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "cli/command.h"
 #include "cli/json.h"
+#include "cli/metad_report.h"
 #include "cli/target_report.h"
 #include "cli/terminal.h"
 #include "cli/work_report.h"
@@ -33,19 +34,25 @@ struct Report {
   bool answered = false;  // If metad has not, `status` holds only its health and a problem.
   bool refused = false;   // It is there, but not for this file.
   proto::ClusterStatus status;
+  std::vector<MetadReport> metads;
 };
 
 Report Gather(const ClusterConfig& config) {
-  absl::StatusOr<proto::ClusterStatus> status = FetchClusterStatus(config, kPatience);
-  if (status.ok()) return {.config = config, .answered = true, .status = *std::move(status)};
-  Report report{.config = config, .answered = false, .status = {}};
-  report.status.set_health(proto::ClusterStatus::UNAVAILABLE);
-  report.refused = ErrnoOf(status.status()) == EACCES;
-  report.status.add_problems(absl::StrCat(status.status().message(),
-                                          report.refused
-                                              ? ". The cluster may be well: ask its administrator "
-                                                "for a new file from `millrace token create`"
-                                              : ""));
+  const absl::StatusOr<Leader> leader = FindLeader(config, kPatience);
+  Report report{.config = config,
+                .answered = leader.ok(),
+                .refused = ErrnoOf(leader.status()) == EACCES,
+                .status = leader.ok() ? leader->status : proto::ClusterStatus(),
+                .metads = ReportMetads(config, leader.ok() ? &*leader : nullptr)};
+  if (!leader.ok()) {
+    report.status.set_health(proto::ClusterStatus::UNAVAILABLE);
+    report.status.add_problems(absl::StrCat(
+        leader.status().message(), report.refused
+                                       ? ". The cluster may be well: ask its administrator "
+                                         "for a new file from `millrace token create`"
+                                       : ""));
+  }
+  AssessMetads(report.metads, report.status);
   return report;
 }
 
@@ -129,18 +136,13 @@ std::string FormatClients(const proto::ClusterStatus& status) {
 Json::Object ReportJson(const Report& report) {
   const proto::ClusterStatus& status = report.status;
   const auto known = [&](Json value) { return report.answered ? std::move(value) : Json(nullptr); };
-  const Json::Object metad = {{"name", known(status.metad_name())},
-                              {"role", report.answered ? "leader" : "unreachable"},
-                              {"address", report.config.metads.front().ToString()},
-                              {"metrics", nullptr},
-                              {"version", VersionJson(status.metad_version())}};
   const Json::Array targets = TargetsJson(status);
   return {{"health", Health(status)},
           {"problems", Json::Array(status.problems().begin(), status.problems().end())},
           {"warnings", Json::Array(status.warnings().begin(), status.warnings().end())},
           {"cluster", report.config.id},
           {"provider", targets.empty() ? Json(nullptr) : Json(Providers(status))},
-          {"metads", Json::Array{metad}},
+          {"metads", MetadsJson(report.metads)},
           {"targets", targets},
           {"blobs", Json::Object{{"total", known(status.blobs())},
                                  {"degraded", known(status.degraded_blobs())},
@@ -156,7 +158,7 @@ Json::Object ReportJson(const Report& report) {
 
 void PrintDaemons(const Report& report) {
   const proto::ClusterStatus& status = report.status;
-  const std::string metad = report.config.metads.front().ToString();
+  const std::string metad = std::ranges::find(report.metads, "leader", &MetadReport::role)->address;
   std::cout << FormatTable({
       {"Health:", Health(status)},
       {"Metad:", absl::StrCat(status.metad_name(), " at ", metad, ", version ",
@@ -172,6 +174,7 @@ void PrintDaemons(const Report& report) {
       {"Moves:", DescribeMoves(status.work())},
       {"Backup:", DescribeLastBackup(status)},
   });
+  if (report.metads.size() > 1) std::cout << '\n' << FormatMetads(report.metads);
   if (!status.targets().empty()) std::cout << '\n' << FormatTargets(status);
   if (!status.client_list().empty()) std::cout << '\n' << FormatClients(status);
 }
@@ -182,6 +185,7 @@ void Print(const Report& report) {
     PrintDaemons(report);
   } else {
     std::cout << "Health:  " << Health(status) << '\n';
+    if (report.metads.size() > 1) std::cout << '\n' << FormatMetads(report.metads);
   }
   Table notes;
   for (const std::string& problem : status.problems()) notes.push_back({"Problem:", problem});

@@ -15,14 +15,12 @@ namespace {
 struct UpFlags {
   std::string dir;
   ClusterWishes wishes;
-  std::optional<uint32_t> metads;
 };
 
 absl::Status Up(const UpFlags& flags) {
   if (flags.wishes.erasure && flags.wishes.copies) {
     return UsageError("give either --copies or --erasure, not both");
   }
-  if (flags.metads > 1) return Error(ENOTSUP, "--metads above 1 is not supported yet");
   ASSIGN_OR_RETURN(const StartedCluster cluster, StartCluster(flags.dir, flags.wishes));
 
   for (const std::string& note : cluster.notes) std::cout << Printable(note) << "\n";
@@ -45,9 +43,9 @@ Command UpCommand() {
       .summary = "Start a cluster on this machine, in the background",
       .details =
           "Run again, it starts whichever daemons are not running, with their data and at\n"
-          "their old addresses. It keeps earlier settings, and can add targets or change\n"
-          "their capacity. A target whose directory is gone counts as a replaced drive: it\n"
-          "is removed, and an empty one takes its place.",
+          "their old addresses. It keeps earlier settings, and can add targets and metads,\n"
+          "or change the capacity. A target whose directory is gone counts as a replaced\n"
+          "drive: it is removed, and an empty one takes its place.",
       .example = "millrace up ~/cluster --targets 4 --capacity 100G",
       .parameters =
           {
@@ -69,7 +67,8 @@ Command UpCommand() {
                Text{&wishes.listen}},
               {"--insecure", "Make a cluster without tokens or TLS, which serves anybody",
                Switch{&wishes.insecure}},
-              {"--metads N", "", Number{&flags->metads, 1, 9}},
+              {"--metads N", "How many metads. Several share an etcd, and fail over (default: 1)",
+               Number{&wishes.metads, 1, kMaxLocalMetads}},
           },
       .run = [flags](const std::string&) { return Up(*flags); },
   };

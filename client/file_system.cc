@@ -33,7 +33,7 @@ absl::StatusOr<std::unique_ptr<FileSystem>> FileSystem::Connect(const ClusterCon
   auto files = absl::WrapUnique(
       new FileSystem(config, options, std::move(observers), std::move(transports)));
   const absl::Status connected = files->session_.Connect(options.connect_timeout);
-  const std::string metad = "metad at " + config.metads.front().ToString();
+  const std::string metad = "metad at " + config.DescribeMetads();
   if (ErrnoOf(connected) == EHOSTUNREACH) {
     return WithContext(connected, "cannot reach " + metad + " (is the cluster up?)");
   }
@@ -94,9 +94,9 @@ blob::Targets::Options FileSystem::TargetsOptions(blob::Targets::OpenCaller open
 Session::Options FileSystem::SessionOptions(StreamOpener open_stream, Observers& observers) {
   return {
       .cluster = config_.id,
+      .metads = config_.metads,
       .token = config_.TokenToShow(),
-      .open_stream = open_stream ? std::move(open_stream)
-                                 : SocketStreams(config_.metads.front(), config_.certificate),
+      .open_stream = open_stream ? std::move(open_stream) : SocketStreams(config_.certificate),
       .list_open_files = [this](bool anyway) { return open_files_.List(anyway); },
       .on_target = [this](const proto::TargetInfo& target) { targets_.Update(target); },
       .on_pass = [this](const proto::Pass& pass) { targets_.SetPass(pass); },

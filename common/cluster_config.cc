@@ -1,11 +1,14 @@
 #include "common/cluster_config.h"
 
+#include <array>
 #include <cstdlib>
 #include <filesystem>
 #include <random>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "common/error.h"
 #include "common/local_file.h"
 #include "common/text.h"
@@ -32,7 +35,42 @@ absl::Status TakeSecrets(const TomlFile& file, ClusterConfig& config) {
   return decoded.ok() ? decoded : file.Invalid("key", decoded.message());
 }
 
+constexpr std::array<std::pair<const char*, std::string EtcdConfig::*>, 3> kEtcdFiles = {
+    {{"etcd-ca", &EtcdConfig::ca_file},
+     {"etcd-certificate", &EtcdConfig::certificate_file},
+     {"etcd-key", &EtcdConfig::key_file}}};
+
+absl::Status TakeEtcd(const TomlFile& file, EtcdConfig& etcd) {
+  for (const auto& [key, field] : kEtcdFiles) {
+    if (!file.Has(key)) continue;
+    ASSIGN_OR_RETURN(etcd.*field, file.Get<std::string>(key));
+    if (!file.Has("etcd")) return file.Invalid(key, "goes with etcd");
+  }
+  if (!file.Has("etcd")) return absl::OkStatus();
+  ASSIGN_OR_RETURN(etcd.urls, file.Get<std::vector<std::string>>("etcd"));
+  const absl::Status sound = etcd.Check();
+  return sound.ok() ? sound : file.Invalid("etcd", absl::StrCat("is wrong: ", sound.message()));
+}
+
 }  // namespace
+
+absl::Status EtcdConfig::Check() const {
+  const bool has_files = !ca_file.empty() || !certificate_file.empty() || !key_file.empty();
+  if (has_files && urls.empty()) return Error(EINVAL, "files for TLS need an https:// URL");
+  if (certificate_file.empty() != key_file.empty()) {
+    return Error(EINVAL, "a certificate and its key go together");
+  }
+  for (const std::string& url : urls) {
+    std::string_view address = url;
+    const bool encrypted = absl::ConsumePrefix(&address, "https://");
+    const bool on_network = encrypted || absl::ConsumePrefix(&address, "http://");
+    if (on_network ? !HostPort::Parse(address).ok() : !url.starts_with("unix:")) {
+      return Error(EINVAL, Quote(url) + " is not like https://10.0.0.1:2379");
+    }
+    if (has_files && !encrypted) return Error(EINVAL, "files for TLS need https:// URLs");
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<ClusterConfig> ClusterConfig::Load(std::string_view name) {
   if (const char* variable = std::getenv("MILLRACE_CLUSTER"); name.empty() && variable != nullptr) {
@@ -52,7 +90,8 @@ absl::StatusOr<ClusterConfig> ClusterConfig::Load(std::string_view name) {
 
 absl::StatusOr<ClusterConfig> ClusterConfig::Parse(std::string_view text, std::string origin) {
   ASSIGN_OR_RETURN(const TomlFile file, TomlFile::Parse(text, std::move(origin)));
-  RETURN_IF_ERROR(file.AllowOnly({"cluster", "metads", "certificate", "key", "token"}));
+  RETURN_IF_ERROR(file.AllowOnly({"cluster", "metads", "certificate", "key", "token", "etcd",
+                                  "etcd-ca", "etcd-certificate", "etcd-key"}));
   ClusterConfig config;
   ASSIGN_OR_RETURN(config.id, file.Get<std::string>("cluster"));
   if (config.id.empty()) return file.Invalid("cluster", "is empty");
@@ -66,6 +105,7 @@ absl::StatusOr<ClusterConfig> ClusterConfig::Parse(std::string_view text, std::s
     config.metads.push_back(*std::move(address));
   }
   RETURN_IF_ERROR(TakeSecrets(file, config));
+  RETURN_IF_ERROR(TakeEtcd(file, config.etcd));
   return config;
 }
 
@@ -94,6 +134,11 @@ ClusterConfig ClusterConfig::WithToken(std::string other) const {
   return {.id = id, .metads = metads, .certificate = certificate, .token = std::move(other)};
 }
 
+std::string ClusterConfig::DescribeMetads() const {
+  return absl::StrJoin(metads, ", ",
+                       [](std::string* out, const HostPort& metad) { *out += metad.ToString(); });
+}
+
 std::string ClusterConfig::ToString() const {
   std::vector<std::string> addresses;
   addresses.reserve(metads.size());
@@ -104,6 +149,10 @@ std::string ClusterConfig::ToString() const {
   if (!certificate.empty()) file.Set("certificate", certificate);
   if (!key.empty()) file.Set("key", key);
   if (!token.empty()) file.Set("token", token);
+  if (!etcd.urls.empty()) file.Set("etcd", etcd.urls);
+  for (const auto& [name, field] : kEtcdFiles) {
+    if (!(etcd.*field).empty()) file.Set(name, etcd.*field);
+  }
   return file.ToString();
 }
 

@@ -18,6 +18,17 @@
 
 namespace millrace {
 
+// Where several metads keep their journal.
+struct EtcdConfig {
+  absl::Status Check() const;
+
+  std::vector<std::string> urls = {};  // http://HOST:PORT, https://HOST:PORT or unix:PATH.
+  // PEM files on each metad's machine, for https. Each may be left out.
+  std::string ca_file = {};
+  std::string certificate_file = {};
+  std::string key_file = {};
+};
+
 struct ClusterConfig {
   static constexpr std::string_view kFileName = "cluster.toml";  // In the directory of `up`.
 
@@ -30,6 +41,7 @@ struct ClusterConfig {
 
   std::string ToString() const;  // With the secrets.
 
+  std::string DescribeMetads() const;  // Their addresses.
   bool is_secure() const { return !certificate.empty(); }
   // EACCES if it has none.
   absl::StatusOr<ClusterKey> Key() const;
@@ -43,6 +55,7 @@ struct ClusterConfig {
   std::string certificate = {};  // See trust/keys.h for these two.
   std::string key = {};
   std::string token = {};
+  EtcdConfig etcd = {};  // Clients need none.
 };
 
 // A daemon needs the key, or the user's explicit word that there is to be none.

@@ -24,8 +24,7 @@ std::shared_ptr<grpc::ChannelCredentials> ChannelCredentialsOf(const ClusterConf
 
 }  // namespace
 
-std::shared_ptr<grpc::Channel> OpenMetadChannel(const ClusterConfig& cluster,
-                                                const HostPort& metad) {
+grpc::ChannelArguments DirectChannelArguments() {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -34,9 +33,15 @@ std::shared_ptr<grpc::Channel> OpenMetadChannel(const ClusterConfig& cluster,
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  if (cluster.is_secure()) arguments.SetSslTargetNameOverride(std::string(kCertifiedName));
   // gRPC would log each failed handshake, and the callers say it once.
   absl::SetMinLogLevel(std::max(absl::MinLogLevel(), absl::LogSeverityAtLeast::kFatal));
+  return arguments;
+}
+
+std::shared_ptr<grpc::Channel> OpenMetadChannel(const ClusterConfig& cluster,
+                                                const HostPort& metad) {
+  grpc::ChannelArguments arguments = DirectChannelArguments();
+  if (cluster.is_secure()) arguments.SetSslTargetNameOverride(std::string(kCertifiedName));
   return grpc::CreateCustomChannel("dns:///" + metad.ToString(), ChannelCredentialsOf(cluster),
                                    arguments);
 }

@@ -6,13 +6,16 @@
 
 namespace grpc {
 class Channel;
+class ChannelArguments;
 class Status;
 }  // namespace grpc
 
 namespace millrace {
 
-// A channel to a metad that uses no proxy, and reconnects promptly when the metad comes back.
-// Its calls bear the cluster's token.
+// For a channel that uses no proxy, and reconnects promptly when its peer comes back.
+grpc::ChannelArguments DirectChannelArguments();
+
+// Such a channel, whose calls bear the cluster's token.
 std::shared_ptr<grpc::Channel> OpenMetadChannel(const ClusterConfig& cluster,
                                                 const HostPort& metad);
 

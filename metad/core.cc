@@ -191,7 +191,8 @@ absl::Status Core::FillStatus(proto::ClusterStatus& status) {
   *status.mutable_work() = healer_.Report();
   const std::vector<Target> targets = targets_.All();
   ASSIGN_OR_RETURN(const BlobCounts blobs, blobs_.Count(targets_.FindAbsences()));
-  AssessHealth(targets, blobs, *store_, tables_.clock.WallNanos(), status);
+  AssessHealth(targets, blobs, *store_, status);
+  if (options_.metads.empty()) AssessBackup(tables_.clock.WallNanos(), status);
   return absl::OkStatus();
 }
 
@@ -233,7 +234,7 @@ absl::Status Core::Backup(const proto::GetBackup& request,
   head.set_format(kFormat);
   head.set_cluster(options_.cluster);
   head.set_time(tables_.clock.WallNanos());
-  return WriteBackup(*store_->Snapshot(), head, write);
+  return WriteBackup(*store_->SettledSnapshot(), head, write);
 }
 
 absl::Duration Core::KeepTime() {

@@ -9,6 +9,7 @@
 //   clients/  registrations, leases, locks and open files
 //   access/   tokens, and what each may reach
 //   calls/    what clients ask for
+//   failover/ the journal on etcd. A leader has a Core for each term, and a standby has none
 //
 // A call runs on the thread that received it. One that must wait, for a recall or a sync, becomes a
 // callback, and is finished by the thread that ends the wait. Locks are taken in this order: the
@@ -22,12 +23,14 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/clock.h"
+#include "common/host_port.h"
 #include "metad/access/token_table.h"
 #include "metad/awake_clock.h"
 #include "metad/calls/call.h"
@@ -48,6 +51,7 @@ struct CoreOptions {
   std::string boot;  // Changes whenever batches that were not synced may have been lost.
   absl::Duration repair_delay = absl::Minutes(10);
   std::optional<ClusterKey> key = {};  // Without one, anybody may do anything.
+  std::vector<HostPort> metads = {};   // All of them, if there are several.
 };
 
 // Thread-safe.

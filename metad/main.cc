@@ -56,6 +56,9 @@ void AddOptions(CLI::App& app, ServerOptions& options) {
   app.add_flag("--owned-by-root", options.owned_by_root,
                "When formatting, give the root directory to root, and not to this user")
       ->needs(format);
+  app.add_flag("--standby", options.standby,
+               "When formatting, make no root directory, and copy the leader's files")
+      ->needs(format);
   AddParsed(app, "--cache-size", options.cache_bytes, ParseSize,
             "Memory for metadata, at least 16M (default: an eighth of the machine's)")
       ->type_name("SIZE");
@@ -64,13 +67,21 @@ void AddOptions(CLI::App& app, ServerOptions& options) {
              "How long a silent client keeps its locks and open files");
 }
 
-absl::Status TakeCluster(const std::string& file, bool insecure, ServerOptions& options) {
+absl::Status TakeCluster(const std::string& file, bool insecure, bool is_named,
+                         ServerOptions& options) {
   ClusterConfig cluster;
   if (!file.empty()) {
     ASSIGN_OR_RETURN(cluster, ClusterConfig::Load(file));
     options.cluster = cluster.id;
   }
   RETURN_IF_ERROR(CheckFitForDaemon(cluster, insecure));
+  if (!cluster.etcd.urls.empty()) options.group = cluster;
+  if (cluster.metads.size() > 1 && !options.group) {
+    return Error(EINVAL, "several metads need etcd, and the cluster's file names none");
+  }
+  if (cluster.metads.size() > 1 && !is_named) {
+    return Error(EINVAL, "each of several metads needs a --name of its own");
+  }
   if (insecure) return absl::OkStatus();
   ASSIGN_OR_RETURN(options.key, cluster.Key());
   return absl::OkStatus();
@@ -79,8 +90,11 @@ absl::Status TakeCluster(const std::string& file, bool insecure, ServerOptions& 
 absl::Status TakeFormatRequest(ServerOptions& options) {
   if (options.format || !HasFormatRequest(options.dir)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const TomlFile request, TomlFile::Load(options.dir / kFormatRequest));
-  RETURN_IF_ERROR(request.AllowOnly({"copies", "erasure"}));
+  RETURN_IF_ERROR(request.AllowOnly({"copies", "erasure", "standby"}));
   options.format = options.owned_by_root = true;
+  if (request.Has("standby")) {
+    ASSIGN_OR_RETURN(options.standby, request.Get<bool>("standby"));
+  }
   if (request.Has("copies")) {
     ASSIGN_OR_RETURN(options.copies, request.Get<int64_t>("copies"));
   }
@@ -116,8 +130,8 @@ int Main(int argc, char** argv) {
   app.add_option("--restore", backup, "Fill a missing or empty DIR from this backup, and exit")
       ->type_name("FILE")
       ->excludes("--format");
-  for (const char* once :
-       {"--format", "--copies", "--erasure", "--owned-by-root", "--ready-fd", "--restore"}) {
+  for (const char* once : {"--format", "--copies", "--erasure", "--owned-by-root", "--standby",
+                           "--ready-fd", "--restore"}) {
     app.get_option(once)->configurable(false);
   }
   try {
@@ -129,7 +143,8 @@ int Main(int argc, char** argv) {
 
   if (!backup.empty()) return ExitStatus(RestoreBackup(backup, options));
   InitDaemon(options.name);
-  if (const absl::Status taken = TakeCluster(cluster, insecure, options); !taken.ok()) {
+  if (const absl::Status taken = TakeCluster(cluster, insecure, app.count("--name") > 0, options);
+      !taken.ok()) {
     return ExitStatus(taken);
   }
   if (const absl::Status taken = TakeFormatRequest(options); !taken.ok()) return ExitStatus(taken);

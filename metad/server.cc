@@ -2,12 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include <condition_variable>
-#include <functional>
-#include <mutex>
-#include <stop_token>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -20,30 +15,15 @@
 #include "common/text.h"
 #include "metad/admin/backup.h"
 #include "metad/core.h"
+#include "metad/failover/contender.h"
 #include "metad/net/service.h"
-#include "metad/reclaim.h"
+#include "metad/running_core.h"
 #include "metad/targets/layout.h"
 
 namespace millrace::metad {
 namespace {
 
 constexpr std::string_view kDatabaseName = "db";
-constexpr absl::Duration kReclaimPeriod = absl::Milliseconds(200);
-constexpr absl::Duration kHealingRetry = absl::Seconds(10);
-constexpr absl::Duration kComplaintPeriod = absl::Minutes(1);
-
-// A thread that calls `step` again and again, each time after the pause that it returned.
-std::jthread Repeat(std::function<absl::Duration()> step) {
-  return std::jthread([step = std::move(step)](const std::stop_token& stop) {
-    std::mutex mutex;
-    std::condition_variable_any stopped;
-    while (!stop.stop_requested()) {
-      const auto pause = absl::ToChronoNanoseconds(step());
-      std::unique_lock lock(mutex);
-      stopped.wait_for(lock, stop, pause, [] { return false; });
-    }
-  });
-}
 
 proto::Layout RootLayout(const ServerOptions& options) {
   proto::Layout layout;
@@ -59,6 +39,9 @@ absl::Status CheckOptions(const ServerOptions& options) {
   }
   if (options.client_timeout < absl::Milliseconds(10)) {
     return Error(EINVAL, "the client time-out must be at least 0.01 seconds");
+  }
+  if (options.standby && !options.group) {
+    return Error(EINVAL, "a standby needs a cluster's file that names etcd");
   }
   return CheckLayout(RootLayout(options));
 }
@@ -86,6 +69,7 @@ absl::StatusOr<DataDirectory> OpenDirectory(const ServerOptions& options) {
                        Database::Open(options.dir / kDatabaseName, {.create = true}));
       RETURN_IF_ERROR(
           database->log().Append({{Key(Table::kSingles, Single::kKeyDigest), KeyDigest(options)}}));
+      if (options.standby) return database->log().Sync();
       return Core::Format(database->log(), Clock::Real(), RootLayout(options), kMaxNameHashBits,
                           options.owned_by_root);
     };
@@ -93,65 +77,96 @@ absl::StatusOr<DataDirectory> OpenDirectory(const ServerOptions& options) {
   return DataDirectory::Open(directory);
 }
 
+// Without etcd it would serve files that are out of date, and go its own way unnoticed.
+absl::Status CheckCanStandAlone(const Replica& replica, const ServerOptions& options) {
+  if (replica.is_formatted() && replica.mark().history() == 0) return absl::OkStatus();
+  return Error(EINVAL, Quote(options.dir.native()) +
+                           " is one of several metads' directories, but the cluster's file names "
+                           "no etcd. The way back to one metad is a backup and a restore");
+}
+
 class RunningServer final : public Server {
  public:
-  absl::Status Open(const ServerOptions& options) {
-    RETURN_IF_ERROR(CheckOptions(options));
-    // The port comes first, so that nothing is formatted if it is in use.
-    ASSIGN_OR_RETURN(service_, Service::Listen(options.listen));
-    address_ = {.host = options.listen.host, .port = service_->port()};
-    ASSIGN_OR_RETURN(directory_, OpenDirectory(options));
-    ASSIGN_OR_RETURN(database_, Database::Open(options.dir / kDatabaseName,
-                                               {.cache_bytes = options.cache_bytes}));
-    RETURN_IF_ERROR(CheckSameKey(database_->latest(), options));
-    const CoreOptions core{
-        .cluster = directory_.cluster(),
-        .name = options.name,
-        .lease = options.lease,
-        .client_timeout = options.client_timeout,
-        .boot = ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or(NewRandomId()),
-        .repair_delay = options.repair_delay,
-        .key = options.key};
-    ASSIGN_OR_RETURN(core_, Core::Open(core, *database_, database_->log(), Clock::Real()));
-    timekeeper_ = Repeat([this] { return core_->KeepTime(); });
-    housekeeper_ = Repeat([this] { return DoChores(); });
-    healer_ = Repeat([this] { return Heal(); });
-    return service_->Serve(*core_);
+  explicit RunningServer(ServerOptions options) : options_(std::move(options)) {}
+
+  ~RunningServer() override {
+    if (contender_) contender_->Stop();
   }
 
-  HostPort address() const override { return address_; }
+  absl::Status Open() {
+    RETURN_IF_ERROR(CheckOptions(options_));
+    // These come first, so that nothing is formatted if they fail.
+    ASSIGN_OR_RETURN(service_, Service::Listen(options_.listen));
+    if (options_.group) {
+      ASSIGN_OR_RETURN(etcd_, Etcd::Open(options_.group->etcd));
+    }
+    ASSIGN_OR_RETURN(directory_, OpenDirectory(options_));
+    ASSIGN_OR_RETURN(replica_, Replica::Open(options_.dir / kDatabaseName,
+                                             {.cache_bytes = options_.cache_bytes}));
+    RETURN_IF_ERROR(CheckSameKey(replica_->database().latest(), options_));
+    if (options_.group) return JoinGroup(*options_.group);
+    RETURN_IF_ERROR(CheckCanStandAlone(*replica_, options_));
+    return Lead(replica_->database(),
+                ReadSmallFile("/proc/sys/kernel/random/boot_id").value_or(NewRandomId()));
+  }
+
+  HostPort address() const override {
+    return {.host = options_.listen.host, .port = service_->port()};
+  }
   std::string cluster() const override { return directory_.cluster(); }
 
  private:
-  absl::Duration DoChores() {
-    const absl::StatusOr<bool> more = Reclaim(core_->tables());
-    if (!more.ok() && Clock::Real().Now() >= next_complaint_) {
-      next_complaint_ = Clock::Real().Now() + kComplaintPeriod;
-      spdlog::error("cannot free a deleted file: {}", more.status().message());
+  absl::Status JoinGroup(const ClusterConfig& group) {
+    const auto begin = [this](Database& database, uint64_t history) {
+      return Lead(database, absl::StrCat("etcd:", history));
+    };
+    Contender& contender = contender_.emplace(Contender::Options{.name = options_.name,
+                                                                 .cluster = group,
+                                                                 .dir = options_.dir,
+                                                                 .begin = begin,
+                                                                 .end = [this] { StandBy(); }},
+                                              *etcd_, *replica_);
+    RETURN_IF_ERROR(Serve(nullptr));
+    contender.Start();
+    return absl::OkStatus();
+  }
+
+  absl::Status Serve(Core* core) {
+    return service_->Serve({.cluster = directory_.cluster(),
+                            .name = options_.name,
+                            .key = options_.key,
+                            .seat = contender_ ? &*contender_ : nullptr,
+                            .core = core});
+  }
+
+  absl::Status Lead(Database& database, std::string boot) {
+    CoreOptions wanted{.cluster = directory_.cluster(),
+                       .name = options_.name,
+                       .lease = options_.lease,
+                       .client_timeout = options_.client_timeout,
+                       .boot = std::move(boot),
+                       .repair_delay = options_.repair_delay,
+                       .key = options_.key};
+    if (options_.group && options_.group->metads.size() > 1) wanted.metads = options_.group->metads;
+    ASSIGN_OR_RETURN(std::unique_ptr<Core> core,
+                     Core::Open(std::move(wanted), database, database.log(), Clock::Real()));
+    return Serve(&core_.emplace(std::move(core)).core());
+  }
+
+  void StandBy() {
+    if (const absl::Status served = Serve(nullptr); !served.ok()) {
+      spdlog::error("cannot answer as a standby: {}", served.message());
     }
-    // `Status` reports it if counting fails. The pause lets commits have the blob lock.
-    const bool counting = core_->tables().blobs.census().Continue().value_or(false);
-    if (more.value_or(false)) return absl::ZeroDuration();
-    return counting ? absl::Milliseconds(1) : kReclaimPeriod;
+    core_.reset();
   }
-
-  absl::Duration Heal() {
-    const absl::StatusOr<absl::Duration> pause = core_->healer().Step();
-    if (pause.ok()) return *pause;
-    spdlog::error("cannot plan repairs: {}", pause.status().message());
-    return kHealingRetry;
-  }
-
-  HostPort address_;
-  absl::Time next_complaint_ = absl::InfinitePast();
 
   // Each of these uses those above it.
+  const ServerOptions options_;
   DataDirectory directory_;
-  std::unique_ptr<Database> database_;
-  std::unique_ptr<Core> core_;
-  std::jthread timekeeper_;
-  std::jthread housekeeper_;
-  std::jthread healer_;
+  std::unique_ptr<Replica> replica_;
+  std::unique_ptr<Etcd> etcd_;
+  std::optional<Contender> contender_;
+  std::optional<RunningCore> core_;
   std::unique_ptr<Service> service_;
 };
 
@@ -189,8 +204,8 @@ absl::Status RestoreBackup(const std::filesystem::path& backup, const ServerOpti
 }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
-  auto server = std::make_unique<RunningServer>();
-  RETURN_IF_ERROR(server->Open(options));
+  auto server = std::make_unique<RunningServer>(options);
+  RETURN_IF_ERROR(server->Open());
   return server;
 }
 

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/cluster_config.h"
 #include "common/erasure_code.h"
 #include "common/host_port.h"
 #include "common/limits.h"
@@ -36,6 +37,9 @@ struct ServerOptions {
   uint64_t cache_bytes = std::max(MemoryBytes() / 8, 256 * kMiB);
   std::optional<ClusterKey> key = {};  // Without one, anybody may do anything.
   bool owned_by_root = false;  // The root directory, when formatting. Otherwise it is this user's.
+
+  std::optional<ClusterConfig> group = {};  // The cluster's file, if it names etcd.
+  bool standby = false;  // When formatting, make no root directory: the leader has the files.
 };
 
 // Makes a missing or empty `options.dir` from a backup.
@@ -43,7 +47,7 @@ absl::Status RestoreBackup(const std::filesystem::path& backup, const ServerOpti
 
 class Server {
  public:
-  // It serves by the time this returns.
+  // It serves by the time this returns. With etcd, it does so as a standby until it is elected.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
 
   // Stops it, with everything durable.

@@ -41,6 +41,12 @@ struct Session::RunningCall {
   std::shared_ptr<TokenTable::Intake> intake;  // If those count towards one.
 };
 
+Session::Session(Core& core, Transport& transport)
+    : core_(core),
+      outbox_(std::make_shared<Outbox>(transport, core.tables().store.journal().is_shared()
+                                                      ? &core.tables().store.syncer()
+                                                      : nullptr)) {}
+
 proto::Renewal Session::MakeRenewal(uint64_t known_targets_version) const {
   const Tables& tables = core_.tables();
   proto::Renewal renewal;
@@ -75,6 +81,7 @@ absl::Status Session::Greet(const proto::ClientMessage& message) {
   welcome.set_renew_ms(absl::ToInt64Milliseconds(renew_period));
   welcome.set_reboot(core_.tables().store.header().least_version());
   welcome.set_reboot_position(core_.tables().store.header().reboot_position());
+  for (const HostPort& metad : options.metads) welcome.add_metads(metad.ToString());
   if (const Signer* const signer = core_.tables().signer)
     signer->SignPass(bearer, *welcome.mutable_pass());
   *welcome.mutable_renewal() = MakeRenewal(0);

@@ -17,8 +17,7 @@ namespace millrace::metad {
 class Session : public std::enable_shared_from_this<Session> {
  public:
   // The transport makes its first read unasked.
-  Session(Core& core, Transport& transport)
-      : core_(core), outbox_(std::make_shared<Outbox>(transport)) {}
+  Session(Core& core, Transport& transport);
 
   ~Session() { Afford(0); }
 

@@ -1,6 +1,6 @@
 #include "sync/entry.h"
 
-#include <unistd.h>
+#include <algorithm>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -33,12 +33,12 @@ bool SameAttributes(const Entry& wanted, const Entry& old) {
                          SameOwner(wanted, old) && wanted.xattrs == old.xattrs);
 }
 
-void LimitToOwnRights(Entry& entry) {
-  static const uid_t user = geteuid();
-  static const gid_t group = getegid();
-  if (user != 0) {
-    if (entry.uid != user) entry.uid = kAnyId;
-    if (entry.gid != group && group_member(entry.gid) == 0) entry.gid = kAnyId;
+void LimitToRightsOf(const proto::Credentials& who, Entry& entry) {
+  if (who.uid() != 0) {
+    if (entry.uid != who.uid()) entry.uid = kAnyId;
+    if (entry.gid != who.gid() && std::ranges::count(who.groups(), entry.gid) == 0) {
+      entry.gid = kAnyId;
+    }
     std::erase_if(entry.xattrs, [](const auto& xattr) {
       return xattr.first.starts_with("trusted.") || xattr.first.starts_with("security.");
     });

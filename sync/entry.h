@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "proto/types.pb.h"
 
 namespace millrace::sync {
 
@@ -62,8 +63,8 @@ bool SameContents(const Entry& wanted, const Entry& old);
 bool SameOwner(const Entry& wanted, const Entry& old);
 bool SameAttributes(const Entry& wanted, const Entry& old);
 
-// Takes away what only root could give a file, unless this process is root.
-void LimitToOwnRights(Entry& entry);
+// Takes away what only root could give a file, unless `who` is root.
+void LimitToRightsOf(const proto::Credentials& who, Entry& entry);
 
 // Hashes that are the same in every release, since they are stored. The sum of its files'
 // fingerprints is that of a directory.

@@ -83,7 +83,7 @@ bool Run::BeginChange(Folder& folder, std::string_view verb, std::string_view na
   std::call_once(folder.opened_up, [&] {
     folder.changed = true;
     if ((folder.to->self.mode & S_IRWXU) == S_IRWXU) return;
-    if (!destination_traits.posix || geteuid() == 0) return;
+    if (!destination_traits.posix || writer.uid() == 0) return;
     Entry writable = folder.to->self;
     writable.mode |= S_IRWXU;
     // If it is somebody else's, the change itself may still be allowed.
@@ -94,7 +94,7 @@ bool Run::BeginChange(Folder& folder, std::string_view verb, std::string_view na
 
 void Run::Adapt(Entry& entry, const Entry* old) const {
   if (destination_traits.posix) {
-    LimitToOwnRights(entry);
+    LimitToRightsOf(writer, entry);
     if (!source_traits.posix && old != nullptr) entry.xattrs = old->xattrs;
   } else {
     entry.xattrs.clear();

@@ -61,6 +61,7 @@ class Run {
   Tree& destination;
   const Tree::Traits source_traits;
   const Tree::Traits destination_traits;
+  const proto::Credentials writer = destination.user();
   const size_t batch_files;
   const Options& options;
   Counts& counts;

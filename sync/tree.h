@@ -13,6 +13,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "client/own_credentials.h"
 #include "sync/entry.h"
 
 namespace millrace::sync {
@@ -74,6 +75,8 @@ class Tree {
 
   virtual ~Tree() = default;
   virtual Traits traits() const { return {}; }
+  // Whose rights it is changed with. A token may make that somebody else than this process's user.
+  virtual proto::Credentials user() const { return client::OwnCredentials({}); }
 
   // Ends in a slash. One tree lies inside another if its address begins with the other's.
   virtual absl::StatusOr<std::string> Address() = 0;

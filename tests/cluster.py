@@ -51,6 +51,13 @@ class Cluster:
     def status(self):
         return self.json("status")
 
+    def roles(self):
+        return {metad["name"]: metad["role"] for metad in self.status()["metads"]}
+
+    def leader(self):
+        leaders = machine.eventually(lambda: [n for n, r in self.roles().items() if r == "leader"])
+        return leaders[0]
+
     def target(self, name):
         (target,) = [target for target in self.members() if target["name"] == name]
         return target

@@ -11,8 +11,9 @@ namespace millrace {
 
 class TappedClient::TappedStream final : public client::Stream, client::Stream::Listener {
  public:
-  TappedStream(TappedClient& tap, const client::StreamOpener& open, Stream::Listener& listener)
-      : tap_(tap), listener_(listener), real_(open(*this)) {}
+  TappedStream(TappedClient& tap, const client::StreamOpener& open, const HostPort& metad,
+               Stream::Listener& listener)
+      : tap_(tap), listener_(listener), real_(open(metad, *this)) {}
 
   bool Write(proto::ClientMessage message) override {
     if (!broken_ && tap_.Passes(message)) return real_->Write(std::move(message));
@@ -73,10 +74,9 @@ class TappedClient::TappedCaller final : public fabric::Caller {
 TappedClient::TappedClient(const TestCluster& cluster, const ClientOptions& options)
     : options_(cluster.Complete(options)) {
   client::FileSystem::Transports transports{};
-  transports.open_stream = [this, open = client::SocketStreams(cluster.config().metads.front(),
-                                                               cluster.config().certificate)](
-                               client::Stream::Listener& listener) {
-    return std::make_unique<TappedStream>(*this, open, listener);
+  transports.open_stream = [this, open = client::SocketStreams(cluster.config().certificate)](
+                               const HostPort& metad, client::Stream::Listener& listener) {
+    return std::make_unique<TappedStream>(*this, open, metad, listener);
   };
   transports.open_caller =
       [this](const fabric::Address& peer) -> absl::StatusOr<std::unique_ptr<fabric::Caller>> {

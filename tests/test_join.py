@@ -72,8 +72,12 @@ def test_init_prints_a_secret_file(scratch, typed, address):
         ("--metad a:0", 2, "HOST:PORT"),
         ("--metad a:http", 2, "HOST:PORT"),
         ("--metad 0.0.0.0", 2, "one address"),
-        ("--metad a,b,c", 1, "not supported yet"),
-        ("--metad a --etcd http://127.0.0.1:1", 1, "not supported yet"),
+        ("--metad a,b,c", 2, "need etcd"),
+        ("--metad a,a --etcd https://e:1", 2, "twice"),
+        ("--metad a,b --etcd e:1", 2, "is not like"),
+        ("--metad a,b --etcd http://e:1 --etcd-ca /ca", 2, "need https"),
+        ("--metad a,b --etcd https://e:1 --etcd-ca ca", 2, "whole path"),
+        ("--metad a,b --etcd https://e:1 --etcd-key /key", 2, "go together"),
     ],
 )
 def test_init_refuses(flags, status, words):

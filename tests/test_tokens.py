@@ -165,6 +165,18 @@ def test_a_mount_hands_out_only_what_it_shows_to_that_user(cluster, scratch, tea
     assert sorted(path.name for path in (teams / "b").iterdir()) == ["data"]
 
 
+def test_sync_gives_its_files_to_the_tokens_user_whoever_runs_it(cluster, scratch, teams):
+    (scratch / "source/inner").mkdir(parents=True)
+    (scratch / "source/inner/file").write_text("x")
+    (scratch / "source/inner").chmod(0o555)
+    (teams / "a").chmod(0o777)
+    user = token(cluster, scratch, "--user", f"{USER}:{USER}")
+    for name in ("first", "second"):
+        (scratch / "source" / name).touch()
+        user.run("sync", scratch / "source", "millrace:///teams/a/copy")
+    assert {path.stat().st_uid for path in (teams / "a/copy").rglob("*")} == {USER}
+
+
 def test_a_users_own_token_is_handed_to_nobody_else(cluster, scratch, teams):
     mount = token(cluster, scratch, "--user", 4321).mount()
     handed_out(mount, scratch, 0).run("layout", "get", "millrace:///teams")

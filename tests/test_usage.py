@@ -71,7 +71,6 @@ def test_wrong_usage_exits_with_2_and_does_nothing(scratch, line, words):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("up c --metads 3", "not supported yet"),
         ("layout set millrace:/// --compress zstd", "not supported yet"),
         ("mount . --cache-dir d", "not supported yet"),
         ("status", "MILLRACE_CLUSTER"),

@@ -30,6 +30,20 @@ Finding MetadFinding(const std::string& check, const HostPort& metad, std::strin
           : "get a new file from the administrator, who makes it with `millrace token create`");
 }
 
+void ExamineStandbys(const ClusterConfig& config, Findings& findings) {
+  const MetadStates states = FetchMetadStates(config);
+  for (size_t i = 0; i < states.size(); ++i) {
+    const absl::StatusOr<proto::MetadState>& state = states[i];
+    if (state.ok() && state->leads()) continue;
+    if (!state.ok() || state->trouble().empty()) {
+      findings.push_back(MetadFinding("standby", config.metads[i], "as a standby", state.status()));
+    } else {
+      findings.push_back(Finding::Problem("standby", state->name() + ": " + state->trouble(),
+                                          "read its log on " + config.metads[i].host));
+    }
+  }
+}
+
 absl::Status TrySession(const std::string& cluster) {
   ClientOptions options;
   options.cluster = cluster;
@@ -86,22 +100,24 @@ Findings ExamineCluster(const std::string& cluster) {
     return {Finding::Problem("cluster", std::string(config.status().message()),
                              "name a file from `millrace init` or `millrace token create`")};
   }
-  const HostPort& metad = config->metads.front();
   const absl::Time asked = absl::Now();
-  const absl::StatusOr<proto::ClusterStatus> status = FetchClusterStatus(*config, kMetadPatience);
+  const absl::StatusOr<Leader> leader = FindLeader(*config, kMetadPatience);
   const absl::Time answered = absl::Now();
-  Findings findings = {MetadFinding("metad_grpc", metad, "over gRPC", status.status())};
-  if (!status.ok()) {
+  const HostPort& metad = leader.ok() ? leader->address : config->metads.front();
+  Findings findings = {MetadFinding("metad_grpc", metad, "over gRPC", leader.status())};
+  if (config->metads.size() > 1) ExamineStandbys(*config, findings);
+  if (!leader.ok()) {
     for (const char* check : {"metad_session", "clock", "target"}) {
       findings.push_back(Finding::Skipped(check, "it needs metad's answer"));
     }
     return findings;
   }
   findings.push_back(MetadFinding("metad_session", metad, "a client", TrySession(cluster)));
-  findings.push_back(ExamineClock(asked, absl::FromUnixNanos(status->metad_time()), answered));
+  findings.push_back(
+      ExamineClock(asked, absl::FromUnixNanos(leader->status.metad_time()), answered));
 
   std::vector<proto::TargetInfo> targets;
-  for (const auto& target : status->targets()) {
+  for (const auto& target : leader->status.targets()) {
     if (target.stage() != proto::STAGE_REMOVED) targets.push_back(target.info());
   }
   if (targets.empty()) {

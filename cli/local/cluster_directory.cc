@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/local/cluster_record.h"
+#include "cli/local/local_etcd.h"
 #include "cli/local/poll.h"
 #include "common/error.h"
 #include "common/local_file.h"
@@ -22,6 +23,11 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr absl::Duration kDeathPatience = absl::Seconds(15);
+
+bool IsAlive(const Process& process) {
+  const Process::State state = process.CurrentState();
+  return state == Process::State::kRunning || state == Process::State::kFrozen;
+}
 
 // The name of the directory in `cluster` that a daemon serves, if it serves one there.
 std::optional<std::string> NameIn(const fs::path& cluster, const Process& daemon) {
@@ -81,10 +87,12 @@ std::map<std::string, Process> ClusterDirectory::FindDaemons() const {
   for (const std::string role : {"metad", "stored"}) {
     for (const Process& process : Process::FindAll("millrace-" + role)) {
       const std::optional<std::string> name = NameIn(path_, process);
-      const Process::State state = process.CurrentState();
-      const bool alive = state == Process::State::kRunning || state == Process::State::kFrozen;
-      if (name && name->starts_with(role + "-") && alive) daemons.emplace(*name, process);
+      if (name && name->starts_with(role + "-") && IsAlive(process))
+        daemons.emplace(*name, process);
     }
+  }
+  if (const std::optional<Process> etcd = FindLocalEtcd(path_); etcd && IsAlive(*etcd)) {
+    daemons.emplace(kLocalEtcd, *etcd);
   }
   return daemons;
 }
@@ -113,29 +121,31 @@ absl::Status ClusterDirectory::Stop(const std::string& name) const {
   return found == daemons.end() ? absl::OkStatus() : StopProcesses({found->second});
 }
 
-absl::Status ClusterDirectory::StopTargets() const {
-  std::vector<Process> targets;
+absl::Status ClusterDirectory::StopEach(std::string_view role) const {
+  std::vector<Process> chosen;
   for (const auto& [name, process] : FindDaemons()) {
-    if (name.starts_with("stored")) targets.push_back(process);
+    if (name.starts_with(role)) chosen.push_back(process);
   }
-  return StopProcesses(targets);
+  return StopProcesses(chosen);
 }
 
 absl::Status ClusterDirectory::StopAll() const {
-  // Targets take leave of metad, so it must be awake, and go last.
+  // Targets take leave of metad, so it must be awake, and go later. So it is with etcd.
   std::vector<Process> daemons;
   for (const auto& [name, process] : FindDaemons()) {
     process.Signal(SIGCONT);
     daemons.push_back(process);
   }
-  absl::Status status = StopTargets();
+  absl::Status status = StopEach("stored");
+  status.Update(StopEach("metad"));
   status.Update(StopProcesses(daemons));
 
   std::error_code error;
   for (fs::directory_iterator entry(path_, error), end; status.ok() && !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().stem();
-    const bool of_daemon = name.starts_with("metad-") || name.starts_with("stored-");
+    const bool of_daemon =
+        name.starts_with("metad-") || name.starts_with("stored-") || name == kLocalEtcd;
     if (!of_daemon || entry->path().extension() != ".pid") continue;
     status = AwaitRelease(name);
     if (status.ok()) unlink(entry->path().c_str());

@@ -36,8 +36,8 @@ class ClusterDirectory {
   // Waits until a daemon that has just died has let go of its directory.
   absl::Status AwaitRelease(const std::string& name) const;
 
-  absl::Status Stop(const std::string& name) const;  // If it runs.
-  absl::Status StopTargets() const;
+  absl::Status Stop(const std::string& name) const;    // If it runs.
+  absl::Status StopEach(std::string_view role) const;  // "stored", "metad" or "etcd".
   absl::Status StopAll() const;
 
  private:

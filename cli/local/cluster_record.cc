@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/command.h"
+#include "cli/local/local_etcd.h"
 #include "cli/terminal.h"
 #include "common/error.h"
 #include "common/limits.h"
@@ -20,10 +21,12 @@ constexpr int64_t kFormat = 1;
 constexpr uint32_t kDefaultTargets = 3;
 constexpr uint32_t kDefaultCopies = 2;
 
-void GrowTo(uint32_t targets, std::vector<ClusterRecord::Daemon>& daemons) {
-  if (daemons.empty()) daemons.push_back({.name = "metad-0"});
-  while (daemons.size() <= targets) {
-    daemons.push_back({.name = absl::StrCat("stored-", daemons.size() - 1)});
+void GrowTo(uint32_t metads, uint32_t targets, ClusterRecord& record) {
+  for (uint32_t i = record.metads(); i < metads; ++i) {
+    record.daemons.insert(record.daemons.begin() + i, {.name = absl::StrCat("metad-", i)});
+  }
+  for (uint32_t i = record.targets(); i < targets; ++i) {
+    record.daemons.push_back({.name = absl::StrCat("stored-", i)});
   }
 }
 
@@ -113,8 +116,9 @@ absl::StatusOr<ClusterRecord> ClusterRecord::New(const ClusterWishes& wishes) {
     ASSIGN_OR_RETURN(record.cluster, ClusterConfig::New({}));
   }
   record.erasure = wishes.erasure;
-  GrowTo(wishes.targets.value_or(wishes.erasure ? ShardsOf(*wishes.erasure) : kDefaultTargets),
-         record.daemons);
+  GrowTo(/*metads=*/1,
+         wishes.targets.value_or(wishes.erasure ? ShardsOf(*wishes.erasure) : kDefaultTargets),
+         record);
   record.copies = wishes.copies.value_or(std::min(kDefaultCopies, record.targets()));
   return record.With(wishes);
 }
@@ -127,13 +131,18 @@ absl::StatusOr<ClusterRecord> ClusterRecord::With(const ClusterWishes& wishes) c
                                        " targets, and none can be taken away, since it may hold "
                                        "data. Leave --targets out"));
   }
+  const uint32_t new_metads = wishes.metads.value_or(metads());
+  if (new_metads < metads()) {
+    return Error(ENOTSUP, absl::StrCat("this cluster has ", metads(),
+                                       " metads, and `up` takes none away. Leave --metads out"));
+  }
   RETURN_IF_ERROR(CheckSameRedundancy(wishes, *this));
   if (wishes.insecure && !is_insecure()) {
     return Error(ENOTSUP, "this cluster has a key, and cannot do without: leave --insecure out");
   }
   if (wishes.capacity_bytes > kMaxFileSize) return UsageError("--capacity is too large");
   ClusterRecord record = *this;
-  GrowTo(new_targets, record.daemons);
+  GrowTo(new_metads, new_targets, record);
   record.capacity_bytes = wishes.capacity_bytes.value_or(capacity_bytes);
   if (wishes.repair_delay)
     record.repair_delay = absl::Ceil(*wishes.repair_delay, absl::Milliseconds(1));
@@ -161,7 +170,11 @@ absl::StatusOr<ClusterRecord> ClusterRecord::Load(const fs::path& directory) {
   ASSIGN_OR_RETURN(const int64_t targets, GetNumber(file, "targets", 1, kMaxLocalTargets));
   ASSIGN_OR_RETURN(const auto formatted, file.Get<std::vector<std::string>>("formatted"));
   RETURN_IF_ERROR(LoadOptional(file, record));
-  GrowTo(targets, record.daemons);
+  int64_t metads = 1;
+  if (file.Has("metads")) {
+    ASSIGN_OR_RETURN(metads, GetNumber(file, "metads", 1, kMaxLocalMetads));
+  }
+  GrowTo(metads, targets, record);
   for (Daemon& daemon : record.daemons) {
     ASSIGN_OR_RETURN(daemon.port, GetNumber(file, PortKey(daemon), 1, UINT16_MAX));
     daemon.formatted = std::ranges::find(formatted, daemon.name) != formatted.end();
@@ -183,6 +196,7 @@ absl::Status ClusterRecord::Save(const fs::path& directory) const {
     file.Set("key", cluster.key);
     file.Set("certificate", cluster.certificate);
   }
+  file.Set("metads", int64_t{metads()});
   file.Set("targets", int64_t{targets()});
   std::vector<std::string> formatted;
   for (const Daemon& daemon : daemons) {
@@ -197,7 +211,10 @@ absl::Status ClusterRecord::Save(const fs::path& directory) const {
 
 ClusterConfig ClusterRecord::Config() const {
   ClusterConfig config = cluster;
-  config.metads = {{.host = listen, .port = daemons.front().port}};
+  for (const Daemon& daemon : daemons) {
+    if (daemon.is_metad()) config.metads.push_back({.host = listen, .port = daemon.port});
+  }
+  if (has_etcd()) config.etcd.urls = {LocalEtcdUrl()};
   return config;
 }
 

@@ -2,6 +2,7 @@
 // the cluster's directory can be moved.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -17,10 +18,12 @@
 namespace millrace::cli {
 
 inline constexpr uint32_t kMaxLocalTargets = 64;
+inline constexpr uint32_t kMaxLocalMetads = 9;
 
 // The flags of `up`. Those that are not given stay as they were.
 struct ClusterWishes {
   std::optional<uint32_t> targets;
+  std::optional<uint32_t> metads;
   std::optional<uint32_t> copies;
   std::optional<ErasureCode> erasure;
   std::optional<absl::Duration> repair_delay;
@@ -52,7 +55,9 @@ struct ClusterRecord {
   absl::Status Save(const std::filesystem::path& directory) const;
 
   ClusterConfig Config() const;
-  uint32_t targets() const { return daemons.size() - 1; }
+  uint32_t metads() const { return std::ranges::count(daemons, true, &Daemon::is_metad); }
+  uint32_t targets() const { return daemons.size() - metads(); }
+  bool has_etcd() const { return metads() > 1; }
   bool is_insecure() const { return !cluster.is_secure(); }
   bool needs_rdma() const { return provider != "auto" && provider != "tcp"; }
 
@@ -63,7 +68,7 @@ struct ClusterRecord {
   uint64_t capacity_bytes = 0;  // Of each target. 0 means as much as its file system holds.
   std::string provider = "auto";
   std::string listen = "127.0.0.1";
-  std::vector<Daemon> daemons;  // The metad, and then the targets.
+  std::vector<Daemon> daemons;  // The metads, and then the targets.
 };
 
 }  // namespace millrace::cli

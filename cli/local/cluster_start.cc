@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -11,7 +12,9 @@
 #include "cli/local/child.h"
 #include "cli/local/cluster_directory.h"
 #include "cli/local/drive_replacement.h"
+#include "cli/local/election.h"
 #include "cli/local/interrupt.h"
+#include "cli/local/local_etcd.h"
 #include "cli/local/poll.h"
 #include "cli/local/ports.h"
 #include "cli/terminal.h"
@@ -77,9 +80,12 @@ absl::StatusOr<ClusterRecord> UpdateRecord(const ClusterDirectory& directory,
                                      ShellWord(directory.path().native()), "`"));
   }
   if (moves) RETURN_IF_ERROR(CheckCanListen({.host = record.listen}));
-  if (record.capacity_bytes != old.capacity_bytes) RETURN_IF_ERROR(directory.StopTargets());
-  if (record.repair_delay != old.repair_delay)
-    RETURN_IF_ERROR(directory.Stop(record.daemons.front().name));
+  if (record.capacity_bytes != old.capacity_bytes) RETURN_IF_ERROR(directory.StopEach("stored"));
+  if (record.repair_delay != old.repair_delay) RETURN_IF_ERROR(directory.StopEach("metad"));
+  if (record.metads() != old.metads()) {  // Clients learn of the new ones by themselves.
+    RETURN_IF_ERROR(FindEtcdProgram().status());
+    RETURN_IF_ERROR(directory.StopAll());
+  }
   return record;
 }
 
@@ -92,7 +98,7 @@ class Startup {
   absl::StatusOr<StartedCluster> Run() && {
     absl::Status status = Advance();
     const auto settled = [&] {
-      if (!status.ok() || failures_.contains(record_.daemons.front().name)) return true;
+      if (!status.ok() || LacksMetad()) return true;
       if (FindUnregistered().empty()) return true;
       status = Advance();  // One that seemed to be running may have been on its way out.
       return false;
@@ -117,8 +123,9 @@ class Startup {
 
  private:
   absl::Status Advance() {
+    ReplaceLostMetads();
     RETURN_IF_ERROR(StartMissing());
-    if (failures_.contains(record_.daemons.front().name)) return absl::OkStatus();
+    if (LacksMetad()) return absl::OkStatus();
     const size_t before = replaced_.size();
     for (Daemon& daemon : record_.daemons) {
       if (IsVacantTarget(daemon) && !failures_.contains(daemon.name)) Replace(daemon);
@@ -126,6 +133,36 @@ class Startup {
     if (replaced_.size() == before) return absl::OkStatus();
     RETURN_IF_ERROR(record_.Save(directory_.path()));
     return StartMissing();
+  }
+
+  std::span<Daemon> Metads() { return std::span(record_.daemons).first(record_.metads()); }
+
+  bool LacksMetad() {
+    return failures_.contains(kLocalEtcd) ||
+           std::ranges::all_of(Metads(),
+                               [&](const Daemon& metad) { return failures_.contains(metad.name); });
+  }
+
+  // While another has the metadata, one whose directory is gone starts anew as a standby.
+  void ReplaceLostMetads() {
+    const auto is_gone = [&](const Daemon& metad) {
+      return HoldsNothing(directory_.path() / metad.name);
+    };
+    if (std::ranges::all_of(Metads(), is_gone)) return;
+    for (Daemon& metad : Metads()) {
+      if (!metad.formatted || !is_gone(metad) || !directory_.Stop(metad.name).ok()) continue;
+      metad.formatted = false;
+      replaced_metads_.push_back(metad.name);
+    }
+  }
+
+  // Only the first metad makes a root directory, and only before any target has joined.
+  bool IsToBeStandby(const Daemon& metad) const {
+    const auto has_joined = [](const Daemon& other) {
+      return !other.is_metad() && other.formatted;
+    };
+    return record_.has_etcd() &&
+           (&metad != &record_.daemons.front() || std::ranges::any_of(record_.daemons, has_joined));
   }
 
   bool IsVacantTarget(const Daemon& daemon) const {
@@ -145,7 +182,10 @@ class Startup {
 
   std::vector<std::string> Notes() const {
     std::vector<std::string> notes;
-    notes.reserve(replaced_.size() + removed_.size());
+    notes.reserve(replaced_metads_.size() + replaced_.size() + removed_.size());
+    for (const std::string& name : replaced_metads_) {
+      notes.push_back(name + " has lost its data, and has copied the leader's.");
+    }
     for (const std::string& name : replaced_) {
       notes.push_back(name + " has lost its data, so an empty target takes its place.");
     }
@@ -173,14 +213,25 @@ class Startup {
       }
     }
     for (auto& [daemon, child] : children) {
-      // Without metad a target may never become ready.
-      if (failures_.contains(record_.daemons.front().name)) break;
-      const absl::Status ready = child.AwaitReady();
-      if (!ready.ok()) Fail(*daemon, ready);
-      daemon->formatted |= ready.ok();
+      if (daemon->is_metad()) AwaitReady(*daemon, child);
+    }
+    if (record_.has_etcd() && !LacksMetad()) {
+      if (!running.contains(kLocalEtcd)) started_.insert(kLocalEtcd);
+      const absl::Status elected = AwaitElection(directory_, record_.Config());
+      if (!elected.ok()) failures_[kLocalEtcd] = elected.message();
+    }
+    // Without metad a target may never become ready.
+    for (auto& [daemon, child] : children) {
+      if (!daemon->is_metad() && !LacksMetad()) AwaitReady(*daemon, child);
     }
     RETURN_IF_ERROR(record_.Save(directory_.path()));
     return CheckInterrupt();
+  }
+
+  void AwaitReady(Daemon& daemon, Child& child) {
+    const absl::Status ready = child.AwaitReady();
+    if (!ready.ok()) Fail(daemon, ready);
+    daemon.formatted |= ready.ok();
   }
 
   absl::Status Adopt(const Daemon& daemon, const Process& process) {
@@ -233,6 +284,7 @@ class Startup {
     if (record_.is_insecure()) words.emplace_back("--insecure");
     if (!daemon.formatted) words.emplace_back("--format");
     if (daemon.is_metad()) {
+      if (!daemon.formatted && IsToBeStandby(daemon)) words.emplace_back("--standby");
       if (!daemon.formatted && record_.erasure) add("--erasure", record_.erasure->ToString());
       if (!daemon.formatted && !record_.erasure) add("--copies", record_.copies);
       if (record_.repair_delay) add("--repair-delay", absl::ToDoubleSeconds(*record_.repair_delay));
@@ -247,7 +299,10 @@ class Startup {
   std::vector<const Daemon*> FindUnregistered() {
     const auto status = FetchClusterStatus(record_.Config(), absl::Seconds(5));
     if (!status.ok()) return {&record_.daemons.front()};
-    std::set<std::string> serving = {record_.daemons.front().name};
+    std::set<std::string> serving;
+    for (const Daemon& metad : Metads()) {
+      if (!failures_.contains(metad.name)) serving.insert(metad.name);
+    }
     std::set<std::string> members = serving;
     for (const auto& target : status->targets()) {
       if (!target.info().up()) continue;
@@ -281,6 +336,7 @@ class Startup {
   ClusterRecord record_;
   const TargetNetwork network_;
   std::set<std::string> started_;
+  std::vector<std::string> replaced_metads_;
   std::vector<std::string> replaced_;
   std::set<std::string> removed_;                // These run, but metad has removed them.
   std::map<std::string, std::string> failures_;  // A line for each daemon, by name.
@@ -295,6 +351,7 @@ absl::StatusOr<StartedCluster> StartCluster(const fs::path& path, const ClusterW
     ASSIGN_OR_RETURN(const ClusterRecord trial, ClusterRecord::New(wishes));
     RETURN_IF_ERROR(CheckCanListen({.host = trial.listen}));
     RETURN_IF_ERROR(ChooseNetwork(trial).status());
+    if (trial.has_etcd()) RETURN_IF_ERROR(FindEtcdProgram().status());
     fs::create_directories(path, error);
     if (error) return WithContext(Error(error.value()), "cannot make " + Quote(path.native()));
   }

@@ -49,7 +49,7 @@ class JoinPlanner {
                                         Quote(file.native()), ". To leave that one, disable its ",
                                         "units and move that directory away"));
     }
-    if (old.metads.front().ToString() != cluster_.metads.front().ToString()) {
+    if (old.DescribeMetads() != cluster_.DescribeMetads() || old.etcd.urls != cluster_.etcd.urls) {
       plan_.warnings.emplace_back("metad's address changes: run `systemctl restart 'millrace-*'`");
     }
     return absl::OkStatus();
@@ -113,12 +113,34 @@ class JoinPlanner {
     return root_.is_this_machine() ? CheckCanListen(address) : absl::OkStatus();
   }
 
+  // Which of the cluster's metads is this node's.
+  absl::StatusOr<uint32_t> FindSeat() const {
+    const std::vector<HostPort>& metads = cluster_.metads;
+    if (wishes_.metad_number >= metads.size()) {
+      return UsageError(absl::StrCat("--metad-number must be below ", metads.size()));
+    }
+    if (wishes_.metad_number || metads.size() == 1) return wishes_.metad_number.value_or(0);
+    std::vector<uint32_t> here;
+    for (uint32_t seat = 0; seat < metads.size(); ++seat) {
+      if (CheckCanListen({.host = metads[seat].host}).ok()) here.push_back(seat);
+    }
+    if (here.size() == 1) return here.front();
+    return UsageError(absl::StrCat(here.empty() ? "none" : "more than one", " of ",
+                                   cluster_.DescribeMetads(),
+                                   " is this machine: say which is meant with --metad-number"));
+  }
+
   absl::Status PlanMetad(const std::string& typed) {
     ASSIGN_OR_RETURN(const fs::path dir, NodePathOf(root_, typed));
-    HostPort listen = cluster_.metads.front();
+    ASSIGN_OR_RETURN(const uint32_t seat, FindSeat());
+    if (seat > 0 && (wishes_.copies || wishes_.erasure)) {
+      return UsageError("--copies and --erasure go with the first metad, which makes the root");
+    }
+    HostPort listen = cluster_.metads[seat];
     if (MeansLoopbackOnlyHere(listen)) listen.host = "0.0.0.0";
     ASSIGN_OR_RETURN(NodeDaemon* const holder, FindHolder(dir, /*for_metad=*/true));
     if (holder != nullptr) {
+      holder->seat = seat;
       RETURN_IF_ERROR(Keep(*holder, listen));
     } else if (!daemons_.empty() && daemons_.front().is_metad()) {
       return Error(EEXIST, "this node's metad has " + Quote(daemons_.front().dir.native()) +
@@ -126,7 +148,7 @@ class JoinPlanner {
     } else {
       RETURN_IF_ERROR(WithContext(CheckAddress(listen),
                                   "the cluster's file puts metad at " + listen.ToString()));
-      RETURN_IF_ERROR(Add({.number = std::nullopt, .dir = dir, .listen = listen}));
+      RETURN_IF_ERROR(Add({.number = std::nullopt, .dir = dir, .listen = listen, .seat = seat}));
     }
     if (!plan_.steps.back().format && (wishes_.copies || wishes_.erasure)) {
       plan_.warnings.emplace_back(
@@ -162,7 +184,8 @@ class JoinPlanner {
       const auto has_it = [&](const NodeDaemon& other) {
         return other.listen.port == address.port;
       };
-      if (address.port == cluster_.metads.front().port || std::ranges::any_of(daemons_, has_it)) {
+      if (std::ranges::count(cluster_.metads, address.port, &HostPort::port) != 0 ||
+          std::ranges::any_of(daemons_, has_it)) {
         continue;
       }
       const absl::Status status = CheckAddress(address);

@@ -17,6 +17,7 @@ namespace millrace::cli {
 
 struct JoinWishes {
   std::optional<std::string> metad;
+  std::optional<uint32_t> metad_number;
   std::vector<std::string> drives;
   std::optional<std::string> interface;
   std::optional<uint32_t> copies;

@@ -81,10 +81,13 @@ absl::Status SaveNodeDaemon(const NodeRoot& root, const NodeDaemon& daemon) {
   } else {
     file.Set("cluster", std::string(kNodeClusterFile));
     file.Set("dir", daemon.dir.native());
-    if (!daemon.is_metad()) file.Set("name", daemon.Name());
+  }
+  const bool is_named = file.Has("name");
+  if (!is_named) {
+    file.Set("name", daemon.is_metad() ? absl::StrCat("metad-", daemon.seat) : daemon.Name());
   }
   const std::string listen = daemon.listen.ToString();
-  if (file.Get<std::string>("listen").value_or("") == listen) return absl::OkStatus();
+  if (is_named && file.Get<std::string>("listen").value_or("") == listen) return absl::OkStatus();
   file.Set("listen", listen);
   return WriteNodeFile(path, absl::StrCat("# The keys are named as the flags in `millrace-",
                                           daemon.role(), " --help`.\n", file.ToString()));

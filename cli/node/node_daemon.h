@@ -43,6 +43,7 @@ struct NodeDaemon {
   std::optional<uint32_t> number;  // A target's, on this node.
   std::filesystem::path dir;
   HostPort listen;
+  uint32_t seat = 0;  // A metad's place in the cluster's list. It is saved, but not loaded.
 };
 
 // metad first, and then the targets in order.

@@ -3,10 +3,12 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/cluster_status.h"
 #include "common/clock.h"
 #include "common/error.h"
 #include "common/metad_channel.h"
@@ -16,6 +18,7 @@ namespace millrace::admin {
 namespace {
 
 constexpr absl::Duration kFirstPatience = absl::Seconds(5);
+constexpr absl::Duration kElectionPatience = absl::Seconds(10);
 constexpr absl::Duration kLaterPatience = absl::Minutes(1);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
 
@@ -25,27 +28,42 @@ struct Administrator::Line {
   // Repeats a call until metad answers. One that `scans` the store may take any time.
   absl::Status Insist(bool scans, absl::FunctionRef<grpc::Status(grpc::ClientContext*)> call) {
     const absl::Duration patience = has_answered ? kLaterPatience : kFirstPatience;
-    for (absl::Time deadline = Clock::Real().Now() + patience;; absl::SleepFor(kRetryPause)) {
+    // After a call that has timed out there must be time to try another metad.
+    const absl::Time deadline = Clock::Real().Now() + (config.metads.size() > 1 ? 2 : 1) * patience;
+    for (;; absl::SleepFor(kRetryPause)) {
+      if (must_search) RETURN_IF_ERROR(Search(std::max(patience, kElectionPatience)));
       grpc::ClientContext context;
       if (!scans) context.set_deadline(absl::ToChronoTime(absl::Now() + patience));
       const grpc::Status outcome = call(&context);
       has_answered |= outcome.ok();
       if (outcome.ok()) return absl::OkStatus();
+      must_search = config.metads.size() > 1;
       absl::Status failure = MetadCallFailure(address, outcome);
       if (ErrnoOf(failure) != EHOSTUNREACH || Clock::Real().Now() >= deadline) return failure;
     }
   }
 
-  HostPort address;
-  std::unique_ptr<proto::Metad::Stub> stub;
+  absl::Status Search(absl::Duration patience) {
+    ASSIGN_OR_RETURN(const Leader leader, FindLeader(config, patience));
+    address = leader.address;
+    stub = Dial();
+    must_search = false;
+    return absl::OkStatus();
+  }
+
+  std::unique_ptr<proto::Metad::Stub> Dial() const {
+    return proto::Metad::NewStub(OpenMetadChannel(config, address));
+  }
+
+  const ClusterConfig& config;
+  HostPort address = config.metads.front();
+  std::unique_ptr<proto::Metad::Stub> stub = Dial();
+  bool must_search = config.metads.size() > 1;
   bool has_answered = false;
 };
 
 Administrator::Administrator(ClusterConfig config)
-    : config_(std::move(config)),
-      line_(std::make_unique<Line>(config_.metads.front(), proto::Metad::NewStub(OpenMetadChannel(
-                                                               config_, config_.metads.front())))) {
-}
+    : config_(std::move(config)), line_(std::make_unique<Line>(config_)) {}
 
 Administrator::~Administrator() = default;
 

@@ -23,8 +23,6 @@ using std::chrono::milliseconds;
 constexpr milliseconds kReconnectPause(100);
 constexpr milliseconds kLockedOutPause(5000);
 constexpr milliseconds kWaitForGoodbye(1000);
-// A stream that is silent for this long may be dead without our being told.
-constexpr absl::Duration kStreamSilence = absl::Seconds(10);
 // The part of a lease that we use. The rest allows for clocks that run at different rates.
 constexpr double kLeaseMargin = 0.9;
 // A call reads its own answer, for this long and without sleeping, unless many are under way. Calls
@@ -259,6 +257,7 @@ void Session::OnMessage(proto::ServerMessage& message) {
   for (const uint64_t inode : message.unlocked()) options_.on_unlocked(InodeId(inode));
 
   Lock lock(mutex_);
+  if (!message.renewals().empty()) rotation_.NoteRenewal();
   for (const proto::Recall& recall : message.recalls()) {
     recalls_.push_back({.lease = InodeId(recall.lease()), .recall = recall.id()});
   }
@@ -270,6 +269,8 @@ void Session::OnWelcome(const proto::Welcome& welcome) {
   {
     const std::scoped_lock lock(mutex_);
     reboot_positions_[welcome.reboot()] = welcome.reboot_position();
+    rotation_.NoteWelcome();
+    for (const std::string& metad : welcome.metads()) rotation_.Learn(metad);
     lease_ = absl::Milliseconds(welcome.lease_ms());
     renew_interval_ = absl::Milliseconds(std::max(welcome.renew_ms(), 10U));
   }
@@ -379,7 +380,8 @@ void Session::Run() {
     stream_->Break();
     changed_.wait(lock, [&] { return state_ == State::kDisconnected; });
     std::shared_ptr<Stream> closed = std::move(stream_);
-    const milliseconds least_pause = IsLockedOut() ? kLockedOutPause : kReconnectPause;
+    milliseconds least_pause(0);
+    if (rotation_.Advance()) least_pause = IsLockedOut() ? kLockedOutPause : kReconnectPause;
     lock.unlock();
     closed.reset();
     cache_.Clear();
@@ -412,8 +414,9 @@ void Session::Greet(Lock& lock) {
   hello.set_version(kVersion);
   hello.set_description(DescribeProcess());
 
+  const HostPort metad = rotation_.current();
   lock.unlock();
-  const std::shared_ptr<Stream> stream = options_.open_stream(*this);
+  const std::shared_ptr<Stream> stream = options_.open_stream(metad, *this);
   lock.lock();
   stream_ = stream;
   lock.unlock();
@@ -428,9 +431,10 @@ void Session::Attend(Lock& lock) {
     const absl::Time now = Clock::Real().Now();
     const absl::Time next_surrender =
         surrenders_.empty() ? absl::InfiniteFuture() : surrenders_.begin()->first;
+    const absl::Time given_up = renew_sent_.value_or(now) + rotation_.patience();
+    if (now >= given_up) return rotation_.NoteTimeout();
     const bool renewal_due = now >= next_renewal;
     if (renewal_due) {
-      if (renew_sent_ && now - *renew_sent_ > kStreamSilence) return;
       next_renewal = now + std::max(renew_interval_, absl::FromChrono(kReconnectPause));
       if (state_ == State::kConnected && !renew_sent_) Renew(lock);
     }
@@ -441,8 +445,8 @@ void Session::Attend(Lock& lock) {
       Settle();
       lock.lock();
     } else {
-      changed_.wait_for(lock,
-                        absl::ToChronoNanoseconds(std::min(next_renewal, next_surrender) - now));
+      changed_.wait_for(lock, absl::ToChronoNanoseconds(
+                                  std::min({next_renewal, next_surrender, given_up}) - now));
     }
   }
 }

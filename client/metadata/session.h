@@ -21,6 +21,7 @@
 
 #include "client/metadata/cache.h"
 #include "client/metadata/node.h"
+#include "client/metadata/rotation.h"
 #include "client/metadata/stream.h"
 #include "common/error.h"
 #include "common/patience.h"
@@ -34,6 +35,7 @@ class Session final : Stream::Listener {
   // None of the hooks may wait for a call.
   struct Options {
     std::string cluster;
+    std::vector<HostPort> metads;
     std::string token = {};
     StreamOpener open_stream;
 
@@ -130,6 +132,7 @@ class Session final : Stream::Listener {
   std::mutex mutex_;  // Guards all below.
   std::condition_variable changed_;
   State state_ = State::kDisconnected;
+  Rotation rotation_{options_.metads};
   std::shared_ptr<Stream> stream_;
   ClientId client_;
   absl::Status trouble_;  // Why the last stream ended.

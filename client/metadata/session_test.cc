@@ -139,7 +139,9 @@ class SessionTest : public testing::Test {
   void SetUp() override { ASSERT_OK(session_.Connect(absl::Minutes(1))); }
 
   Session::Options NewOptions() {
-    return {.open_stream = [this](Stream::Listener& listener) { return metad_.Open(listener); },
+    return {.metads = {{.host = "metad", .port = 1}},
+            .open_stream = [this](const HostPort&,
+                                  Stream::Listener& listener) { return metad_.Open(listener); },
             .list_open_files = [](bool anyway) -> std::optional<std::vector<InodeId>> {
               if (!anyway) return std::nullopt;
               return std::vector{InodeId(42)};

@@ -198,10 +198,10 @@ class SocketStream final : public Stream {
 
 }  // namespace
 
-StreamOpener SocketStreams(const HostPort& metad, std::string_view certificate) {
+StreamOpener SocketStreams(std::string_view certificate) {
   MaybeTls tls;
   if (!certificate.empty()) tls = TlsContext::ForClient(certificate);
-  return [metad, tls](Stream::Listener& listener) {
+  return [tls](const HostPort& metad, Stream::Listener& listener) {
     return std::make_unique<SocketStream>(metad, tls, listener);
   };
 }

@@ -39,9 +39,10 @@ class Stream {
   virtual void Break() = 0;
 };
 
-using StreamOpener = std::function<std::unique_ptr<Stream>(Stream::Listener&)>;
+using StreamOpener =
+    std::function<std::unique_ptr<Stream>(const HostPort& metad, Stream::Listener&)>;
 
 // Over TLS, unless the cluster's certificate is empty.
-StreamOpener SocketStreams(const HostPort& metad, std::string_view certificate);
+StreamOpener SocketStreams(std::string_view certificate);
 
 }  // namespace millrace::client

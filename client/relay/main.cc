@@ -32,7 +32,7 @@ class MetadSide final : Stream::Listener {
       number_ = order.stream();
       Update(/*open=*/true);
       stream_ =
-          SocketStreams(HostPort::Parse(order.open_stream()).value(), order.certificate())(*this);
+          SocketStreams(order.certificate())(HostPort::Parse(order.open_stream()).value(), *this);
     }
     if (order.stream() != number_) return;
     if (order.has_write()) Write(std::move(*order.mutable_write()));

@@ -49,13 +49,13 @@ class RunningRelay final : public Relay {
   explicit RunningRelay(RelayProcess process) : process_(std::move(process)) {}
   ~RunningRelay() override { RunningRelay::Close(); }
 
-  std::unique_ptr<Stream> OpenStream(const ClusterConfig& cluster,
+  std::unique_ptr<Stream> OpenStream(std::string_view certificate, const HostPort& metad,
                                      Stream::Listener& listener) override {
     const std::scoped_lock lock(delivering_);
     proto::ToRelay order;
     order.set_stream(++streams_);
-    order.set_open_stream(cluster.metads.front().ToString());
-    order.set_certificate(cluster.certificate);
+    order.set_open_stream(metad.ToString());
+    order.set_certificate(certificate);
     channel_->Send(order);
     listener_ = &listener;
     if (ended_) NoteClosed(RelayHasEnded());

@@ -9,7 +9,6 @@
 
 #include "absl/status/statusor.h"
 #include "client/metadata/stream.h"
-#include "common/cluster_config.h"
 #include "fabric/caller.h"
 
 namespace millrace::client {
@@ -24,7 +23,7 @@ class Relay {
   virtual ~Relay() = default;
 
   // One of each at a time.
-  virtual std::unique_ptr<Stream> OpenStream(const ClusterConfig& cluster,
+  virtual std::unique_ptr<Stream> OpenStream(std::string_view certificate, const HostPort& metad,
                                              Stream::Listener& listener) = 0;
   virtual absl::StatusOr<std::unique_ptr<fabric::Caller>> OpenCaller(
       const fabric::Address& peer) = 0;

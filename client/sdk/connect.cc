@@ -23,8 +23,8 @@ absl::StatusOr<std::shared_ptr<Client::State>> NewState(const ClusterConfig& con
   client::FileSystem::Transports transports{};
   if (client::Relay::IsNeeded()) {
     ASSIGN_OR_RETURN(state->relay, client::Relay::Start());
-    transports = {.open_stream = std::bind_front(&client::Relay::OpenStream, state->relay,
-                                                 config.WithToken("")),
+    transports = {.open_stream =
+                      std::bind_front(&client::Relay::OpenStream, state->relay, config.certificate),
                   .open_caller = std::bind_front(&client::Relay::OpenCaller, state->relay),
                   .share_memory = true};
   }

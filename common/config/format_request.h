@@ -7,7 +7,7 @@
 
 namespace millrace {
 
-// For metad it may hold the root directory's layout, as `copies` or `erasure`.
+// For metad it may hold the root directory's layout, as `copies` or `erasure`, or `standby`.
 inline constexpr std::string_view kFormatRequest = "format-me.toml";
 
 inline bool HasFormatRequest(const std::filesystem::path& directory) {

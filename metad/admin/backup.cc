@@ -35,7 +35,8 @@ constexpr uint64_t kMostStarts = 1 << 16;
 bool OutlivesRestore(std::string_view key) {
   constexpr std::array kDropped = {Table::kAllocations, Table::kClients, Table::kLocks,
                                    Table::kMoves,       Table::kOrders,  Table::kOutcomes};
-  return !key.empty() && std::ranges::count(kDropped, static_cast<Table>(key.front())) == 0;
+  return !key.empty() && key != Key(Table::kSingles, Single::kJournalMark) &&
+         std::ranges::count(kDropped, static_cast<Table>(key.front())) == 0;
 }
 
 // The records that a restore changes.
@@ -53,7 +54,9 @@ class Counters {
     return record != nullptr;
   }
 
-  Batch Advance(int64_t backup_time, uint64_t seconds) && {
+  Batch Advance(int64_t then, int64_t now) && {
+    const int64_t age = absl::ToInt64Seconds(absl::Nanoseconds(now) - absl::Nanoseconds(then));
+    const uint64_t seconds = std::max<int64_t>(age, 0) + 1 + kSlackSeconds;
     const uint64_t jump = std::min(seconds * kIdsPerSecond, kMaxLocalId);
     inode_limit_.set_value(inode_limit_.value() + static_cast<int64_t>(jump));
     last_client_.set_value(last_client_.value() + static_cast<int64_t>(jump));
@@ -64,13 +67,10 @@ class Counters {
     const uint32_t last_target = targets_.empty() ? 0 : targets_.rbegin()->first;
     header_.set_least_target(std::max(header_.least_target(), last_target) +
                              std::min<uint64_t>(seconds, UINT32_MAX / 4));  // One a second.
-    proto::Counter time;
-    time.set_value(backup_time);
     Batch batch = {{Key(Table::kSingles, Single::kHeader), header_.SerializeAsString()},
                    {Key(Table::kSingles, Single::kInodeLimit), inode_limit_.SerializeAsString()},
                    {Key(Table::kSingles, Single::kLastClient), last_client_.SerializeAsString()},
-                   {Key(Table::kSingles, Single::kBlobTotals), totals_.SerializeAsString()},
-                   {Key(Table::kSingles, Single::kLastBackup), time.SerializeAsString()}};
+                   {Key(Table::kSingles, Single::kBlobTotals), totals_.SerializeAsString()}};
     for (auto& [id, target] : targets_) {
       target.clear_to_trust();
       batch.push_back({Key(Table::kTargets, id), target.SerializeAsString()});
@@ -117,6 +117,18 @@ absl::Status WriteBackup(const View& view, const proto::BackupPiece::Head& head,
       }));
   piece.set_total_pairs(pairs);
   return flush();
+}
+
+absl::StatusOr<Batch> SkipPossibleIds(const View& view, int64_t then, int64_t now) {
+  Counters counters;
+  const auto take = [&](std::string_view key, std::string_view value) -> absl::StatusOr<bool> {
+    RETURN_IF_ERROR(counters.Take(key, value).status());
+    return true;
+  };
+  for (const Table table : {Table::kSingles, Table::kTargets}) {
+    RETURN_IF_ERROR(view.Scan(Key(table), KeyAfter(Key(table)), take));
+  }
+  return std::move(counters).Advance(then, now);
 }
 
 absl::Status BackupFile::Read(absl::FunctionRef<absl::Status(proto::BackupPiece&)> visit) const {
@@ -168,10 +180,22 @@ absl::Status BackupFile::Restore(Journal& journal, int64_t now) const {
     }
     return journal.Append(batch);
   }));
-  const int64_t age =
-      absl::ToInt64Seconds(absl::Nanoseconds(now) - absl::Nanoseconds(head_.time()));
-  RETURN_IF_ERROR(journal.Append(
-      std::move(counters).Advance(head_.time(), std::max<int64_t>(age, 0) + 1 + kSlackSeconds)));
+  Batch last = std::move(counters).Advance(head_.time(), now);
+  proto::Counter time;
+  time.set_value(head_.time());
+  last.push_back({Key(Table::kSingles, Single::kLastBackup), time.SerializeAsString()});
+  RETURN_IF_ERROR(journal.Append(last));
+  return journal.Sync();
+}
+
+absl::Status BackupFile::Copy(Journal& journal) const {
+  RETURN_IF_ERROR(Read([&](proto::BackupPiece& piece) {
+    Batch batch;
+    for (proto::BackupPiece::Pair& pair : *piece.mutable_pairs()) {
+      batch.push_back({std::move(*pair.mutable_key()), std::move(*pair.mutable_value())});
+    }
+    return journal.Append(batch);
+  }));
   return journal.Sync();
 }
 

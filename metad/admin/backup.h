@@ -19,6 +19,10 @@ namespace millrace::metad {
 absl::Status WriteBackup(const View& view, const proto::BackupPiece::Head& head,
                          absl::FunctionRef<absl::Status(std::string)> write);
 
+// The batch that moves every counter of ids beyond what can have been given out between `then` and
+// `now` by a metad that went on from this state, and marks the store as restored.
+absl::StatusOr<Batch> SkipPossibleIds(const View& view, int64_t then, int64_t now);
+
 class BackupFile {
  public:
   // Reads all of it once, so that a damaged one is refused before anything is changed.
@@ -29,6 +33,8 @@ class BackupFile {
   // Fills an empty database, durably. What belonged to running clients and moves is left out, and
   // every counter of ids jumps beyond what can have been given out between the backup and `now`.
   absl::Status Restore(Journal& journal, int64_t now) const;
+  // The same, but leaves every record as it is.
+  absl::Status Copy(Journal& journal) const;
 
  private:
   absl::Status Read(absl::FunctionRef<absl::Status(proto::BackupPiece&)> visit) const;

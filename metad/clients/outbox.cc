@@ -64,12 +64,17 @@ void Outbox::Flush() {
     transport_.Finish(/*clean=*/std::exchange(state_, State::kFinished) == State::kClosing);
     return;
   }
-  const Queued next = std::move(queue_.front());
+  Queued next = std::move(queue_.front());
   queue_.pop_front();
   queued_bytes_ -= next.bytes;
   writing_ = true;  // This keeps the transport alive.
   lock.unlock();
-  transport_.StartWrite(next.message);
+  if (gate_ == nullptr) return transport_.StartWrite(next.message);
+  gate_->WhenSafeToTell(
+      [self = shared_from_this(), message = std::move(next.message)](const absl::Status& safe) {
+        if (safe.ok()) return self->transport_.StartWrite(message);
+        self->OnWritten(/*ok=*/false);
+      });
 }
 
 bool Outbox::OnWritten(bool ok) {

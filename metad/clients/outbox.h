@@ -6,10 +6,12 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <mutex>
 
 #include "absl/status/status.h"
 #include "common/ids.h"
+#include "metad/store/syncer.h"
 #include "proto/session.pb.h"
 
 namespace millrace::metad {
@@ -27,9 +29,10 @@ class Transport {
 };
 
 // Thread-safe. It may outlive its transport, and drops what is added once it is closed.
-class Outbox {
+class Outbox : public std::enable_shared_from_this<Outbox> {
  public:
-  explicit Outbox(Transport& transport) : transport_(transport) {}
+  // With a `gate`, each message waits until it is safe to tell.
+  Outbox(Transport& transport, Syncer* gate) : transport_(transport), gate_(gate) {}
 
   // Nothing is sent before this.
   void AddWelcome(proto::Welcome welcome);
@@ -68,6 +71,7 @@ class Outbox {
   proto::ServerMessage* RoomFor(size_t bytes);
 
   Transport& transport_;
+  Syncer* const gate_;
   std::mutex mutex_;
   State state_ = State::kGreeting;  // Guarded by mutex_.
   std::deque<Queued> queue_;        // Guarded by mutex_.

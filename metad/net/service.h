@@ -2,13 +2,26 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "common/host_port.h"
+#include "common/trust/keys.h"
 
 namespace millrace::metad {
 
 class Core;
+class Seat;
+
+// Whom the network reaches.
+struct Host {
+  std::string cluster;
+  std::string name;
+  std::optional<ClusterKey> key;
+  Seat* seat = nullptr;  // Null without etcd.
+  Core* core = nullptr;  // Null in a standby, which hangs up on clients.
+};
 
 class Service {
  public:
@@ -20,8 +33,9 @@ class Service {
 
   virtual uint16_t port() const = 0;
 
-  // `core` must outlive this.
-  virtual absl::Status Serve(Core& core) = 0;
+  // Does the same to the previous host, even if it fails. What this one points at must last until
+  // the next.
+  virtual absl::Status Serve(const Host& host) = 0;
 };
 
 }  // namespace millrace::metad

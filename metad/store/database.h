@@ -34,6 +34,8 @@ class Database {
 
   // A view that stays as the database is now.
   virtual std::unique_ptr<View> Snapshot() const = 0;
+  // The same, without batches that a shared journal has yet to take.
+  virtual std::unique_ptr<View> SettledSnapshot() const { return Snapshot(); }
 
   // While the drive is full it fails with ENOSPC, and it recovers once there is room.
   virtual Journal& log() = 0;

@@ -23,7 +23,8 @@ class Journal {
  public:
   virtual ~Journal() = default;
 
-  // On success the batch is visible in the database, and outlives this process.
+  // On success the batch is visible in the database. Unless the journal is shared, it also
+  // outlives this process.
   virtual absl::Status Append(const Batch& batch) = 0;
 
   // Makes every batch durable that was visible before the call.
@@ -31,6 +32,11 @@ class Journal {
 
   // Grows with each batch, at the moment when the batch becomes visible.
   virtual uint64_t position() const = 0;
+
+  // Whether another metad may take over. It gets only what was synced.
+  virtual bool is_shared() const { return false; }
+  // Fails, and for good, before another can have taken over.
+  virtual absl::Status CheckAuthority() const { return absl::OkStatus(); }
 };
 
 }  // namespace millrace::metad

@@ -45,6 +45,7 @@ enum class Single : uint8_t {
   kBlobTotals = 4,
   kLastBackup = 5,
   kKeyDigest = 6,
+  kJournalMark = 7,
 };
 
 inline constexpr size_t kKeyNumberSize = 8;

@@ -36,6 +36,8 @@ class Store {
 
   const View& latest() const { return database_.latest(); }
   std::unique_ptr<View> Snapshot() const { return database_.Snapshot(); }
+  std::unique_ptr<View> SettledSnapshot() const { return database_.SettledSnapshot(); }
+  const Journal& journal() const { return journal_; }
   uint64_t position() const { return journal_.position(); }
   Syncer& syncer() { return syncer_; }
   const proto::StoreHeader& header() const { return header_; }

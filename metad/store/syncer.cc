@@ -33,6 +33,13 @@ void Syncer::WhenDurable(Callback done) {
   wake_.notify_one();
 }
 
+void Syncer::WhenSafeToTell(Callback done) {
+  if (!journal_.is_shared()) return done(absl::OkStatus());
+  WhenDurable([this, done = std::move(done)](const absl::Status& synced) {
+    done(synced.ok() ? journal_.CheckAuthority() : synced);
+  });
+}
+
 absl::Status Syncer::SyncNow() {
   const std::lock_guard lock(sync_mutex_);
   const uint64_t position = journal_.position();

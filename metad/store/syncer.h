@@ -29,6 +29,11 @@ class Syncer {
   // thread if there is nothing to wait for, so hold no lock.
   void WhenDurable(Callback done);
 
+  // The same for whatever is about to leave this metad. Under a shared journal nobody may learn
+  // what the next leader would not know, nor hear from one that has been deposed. Under a journal
+  // of its own there is nothing to wait for.
+  void WhenSafeToTell(Callback done);
+
   // Syncs on this thread.
   absl::Status SyncNow();
 

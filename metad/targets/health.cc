@@ -145,6 +145,8 @@ void AssessBlobs(const BlobCounts& blobs, proto::ClusterStatus& status) {
   if (!blobs.complete) status.add_warnings("degraded and lost blobs are still being counted");
 }
 
+}  // namespace
+
 void AssessBackup(int64_t now, proto::ClusterStatus& status) {
   const absl::Duration age = absl::Nanoseconds(now - status.last_backup());
   if (status.last_backup() != 0 && age < absl::Hours(24)) return;
@@ -155,22 +157,20 @@ void AssessBackup(int64_t now, proto::ClusterStatus& status) {
       ": run `millrace meta backup DEST`"));
 }
 
-}  // namespace
-
 void AssessHealth(std::span<const Target> targets, const BlobCounts& blobs, const Store& store,
-                  int64_t now, proto::ClusterStatus& status) {
+                  proto::ClusterStatus& status) {
   if (const absl::Status failure = store.failure(); !failure.ok())
     AddProblem(kUnavailable, Quote(failure.message()), status);
   if (store.is_restored()) {
-    AddProblem(kDegraded,
-               "metad was restored from a backup, so nothing is deleted or repaired until "
-               "`millrace fsck --repair` has run",
-               status);
+    AddProblem(
+        kDegraded,
+        "metad was restored from a backup, or reseeded, so nothing is deleted or repaired until "
+        "`millrace fsck --repair` has run",
+        status);
   }
   for (const Target& target : targets) AssessTarget(target, store.is_restored(), status);
   AssessWriting(targets, status);
   AssessBlobs(blobs, status);
-  AssessBackup(now, status);
 }
 
 }  // namespace millrace::metad

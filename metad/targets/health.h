@@ -10,8 +10,11 @@
 
 namespace millrace::metad {
 
-// Adds to a status that has its `root_layout`, `work` and `last_backup`.
+// Adds to a status that has its `root_layout` and `work`.
 void AssessHealth(std::span<const Target> targets, const BlobCounts& blobs, const Store& store,
-                  int64_t now, proto::ClusterStatus& status);
+                  proto::ClusterStatus& status);
+
+// For a metad without standbys. The status has its `last_backup`.
+void AssessBackup(int64_t now, proto::ClusterStatus& status);
 
 }  // namespace millrace::metad

@@ -149,19 +149,27 @@ class RemoteMetad final : public Metad {
     return heartbeat;
   }
 
-  // Moves on to the next metad after one that does not answer.
+  // Tries each metad once. If none leads, the next call begins with another, since the first may be
+  // one that keeps its callers waiting.
   template <typename Request, typename Reply>
   absl::Status Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*),
                     const Request& request, Reply& reply, std::chrono::seconds patience,
                     const std::stop_token& stop) {
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + patience);
-    const std::stop_callback cancel(stop, [&context] { context.TryCancel(); });
-    const size_t which = current_;
-    const grpc::Status status = (*stubs_[which].*method)(&context, request, &reply);
-    if (status.ok()) return FromProto(reply.error());
-    if (!stop.stop_requested()) current_ = (which + 1) % stubs_.size();
-    absl::Status failure = MetadCallFailure(cluster_.metads[which], status);
+    const size_t first = current_;
+    absl::Status failure;
+    for (size_t tried = 0; tried < stubs_.size(); ++tried) {
+      const size_t which = (first + tried) % stubs_.size();
+      grpc::ClientContext context;
+      context.set_deadline(std::chrono::system_clock::now() + patience);
+      const std::stop_callback cancel(stop, [&context] { context.TryCancel(); });
+      const grpc::Status status = (*stubs_[which].*method)(&context, request, &reply);
+      if (status.ok()) {
+        current_ = which;
+        return FromProto(reply.error());
+      }
+      if (ErrnoOf(failure) != EACCES) failure = MetadCallFailure(cluster_.metads[which], status);
+    }
+    if (!stop.stop_requested()) current_ = (first + 1) % stubs_.size();
     return ErrnoOf(failure) == EHOSTUNREACH ? Error(EAGAIN, failure.message()) : failure;
   }
 

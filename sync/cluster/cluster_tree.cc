@@ -43,6 +43,7 @@ class Cluster final : public Tree {
         interrupted_(std::move(interrupted)) {}
 
   Traits traits() const override { return {.packs = true}; }
+  proto::Credentials user() const override { return who_; }
 
   absl::StatusOr<std::string> Address() override {
     ASSIGN_OR_RETURN(const Ancestor ancestor, FindAncestor());

@@ -1,0 +1,62 @@
+// What a metad does while it does not lead: it applies the journal to its replica, and stands for
+// election when it has all of it and the leader has gone.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/clock.h"
+#include "metad/failover/leadership.h"
+#include "metad/failover/replica.h"
+#include "metad/failover/shared_log.h"
+
+namespace millrace::metad {
+
+// Not thread-safe.
+class Follower {
+ public:
+  struct Progress {
+    bool is_behind = false;         // Take the next step at once.
+    bool needs_checkpoint = false;  // The journal no longer leads on from the replica.
+    std::optional<Mandate> mandate = {};
+  };
+
+  // The first three must outlive this.
+  Follower(SharedLog& log, Replica& replica, const Clock& clock, std::string name);
+
+  // An error says what keeps this metad from following. Later steps may get past it.
+  absl::StatusOr<Progress> Step(bool may_lead = true);
+
+  // As of the last step. Its format is 0 if there is none.
+  const proto::JournalHead& head() const { return head_; }
+
+  // Makes the replica the source of a new journal, which a later step writes. EBUSY under a leader.
+  absl::Status Reseed(uint64_t generation);
+
+ private:
+  absl::Status ReadHead();
+  bool IsVacant() const;
+  absl::Status CheckNotAhead(const proto::JournalMark& mark) const;
+  absl::StatusOr<Progress> CatchUp();
+  absl::Status Take(const proto::JournalEntry& entry);
+  absl::StatusOr<Progress> Seed();
+  absl::StatusOr<Progress> Stand(proto::JournalHead head, const SharedLog::Change& change);
+
+  SharedLog& log_;
+  Replica& replica_;
+  const Clock& clock_;
+  const std::string name_;
+  const uint64_t writer_;
+
+  std::string stored_head_;
+  proto::JournalHead head_;
+  absl::Time head_first_seen_;
+  absl::Time head_last_asked_;
+
+  // Of a group that is partly read, and begins at `group_after_`.
+  proto::JournalMark group_after_;
+  uint64_t last_read_ = 0;
+  std::string group_;
+};
+
+}  // namespace millrace::metad

@@ -1,0 +1,42 @@
+#include "metad/running_core.h"
+
+#include <spdlog/spdlog.h>
+
+#include "metad/reclaim.h"
+#include "metad/repeat.h"
+
+namespace millrace::metad {
+namespace {
+
+constexpr absl::Duration kReclaimPeriod = absl::Milliseconds(200);
+constexpr absl::Duration kHealingRetry = absl::Seconds(10);
+constexpr absl::Duration kComplaintPeriod = absl::Minutes(1);
+
+}  // namespace
+
+RunningCore::RunningCore(std::unique_ptr<Core> core)
+    : core_(std::move(core)),
+      timekeeper_(Repeat([this] { return core_->KeepTime(); })),
+      housekeeper_(Repeat([this] { return DoChores(); })),
+      healer_(Repeat([this] { return Heal(); })) {}
+
+absl::Duration RunningCore::DoChores() {
+  const absl::StatusOr<bool> more = Reclaim(core_->tables());
+  if (!more.ok() && Clock::Real().Now() >= next_complaint_) {
+    next_complaint_ = Clock::Real().Now() + kComplaintPeriod;
+    spdlog::error("cannot free a deleted file: {}", more.status().message());
+  }
+  // `Status` reports it if counting fails. The pause lets commits have the blob lock.
+  const bool counting = core_->tables().blobs.census().Continue().value_or(false);
+  if (more.value_or(false)) return absl::ZeroDuration();
+  return counting ? absl::Milliseconds(1) : kReclaimPeriod;
+}
+
+absl::Duration RunningCore::Heal() {
+  const absl::StatusOr<absl::Duration> pause = core_->healer().Step();
+  if (pause.ok()) return *pause;
+  spdlog::error("cannot plan repairs: {}", pause.status().message());
+  return kHealingRetry;
+}
+
+}  // namespace millrace::metad
