@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "cli/local/poll.h"
 #include "client/cluster_status.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -11,6 +12,8 @@
 namespace millrace::cli {
 namespace {
 
+constexpr absl::Duration kTimeToLapse =
+    absl::Seconds(6);  // For the term of a leader that has died.
 constexpr absl::Duration kTimeToLead = absl::Minutes(1);
 constexpr std::string_view kNameTheSource = ". Name the metad whose store is to count with --from";
 
@@ -38,7 +41,7 @@ absl::StatusOr<size_t> FindFurthest(const MetadStates& states) {
   const proto::JournalMark& best = states[furthest]->mark();
   for (const size_t i : holders) {
     const proto::JournalMark& mark = states[i]->mark();
-    if (mark.history() != 0 && mark.generation() < best.generation()) continue;
+    if (mark.history() != 0 && best.entry() != 0 && mark.generation() < best.generation()) continue;
     if (mark.history() == best.history()) continue;
     return Error(
         EINVAL, absl::StrCat("the stores of ", states[i]->name(), " and ", states[furthest]->name(),
@@ -59,11 +62,19 @@ absl::StatusOr<std::string> Reseed(const ClusterConfig& config,
     generation = std::max(generation, state->generation());
   }
   ASSIGN_OR_RETURN(const size_t source, from ? FindNamed(states, *from) : FindFurthest(states));
-  const absl::Status asked = AskToReseed(config, config.metads[source], generation + 1);
+  absl::Status asked;
+  PollUntil(kTimeToLapse, [&] {
+    asked = AskToReseed(config, config.metads[source], generation + 1);
+    return ErrnoOf(asked) != EBUSY;
+  });
   // One that begins to lead breaks its connections.
   if (ErrnoOf(asked) != EHOSTUNREACH) RETURN_IF_ERROR(WithContext(asked, states[source]->name()));
-  const absl::Status leads = FindLeader(config, kTimeToLead).status();
-  if (!leads.ok()) return asked.ok() ? leads : asked;
+  const absl::StatusOr<Leader> leader = FindLeader(config, kTimeToLead);
+  if (!leader.ok()) return asked.ok() ? leader.status() : asked;
+  if (leader->address.ToString() != config.metads[source].ToString()) {
+    return Error(EBUSY,
+                 leader->status.metad_name() + " has taken over instead: see `millrace status`");
+  }
   return states[source]->name();
 }
 

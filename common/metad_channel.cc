@@ -41,6 +41,10 @@ grpc::ChannelArguments DirectChannelArguments() {
 std::shared_ptr<grpc::Channel> OpenMetadChannel(const ClusterConfig& cluster,
                                                 const HostPort& metad) {
   grpc::ChannelArguments arguments = DirectChannelArguments();
+  // A scan or a backup has no deadline, and must still end if metad is frozen or cut off.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 5'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 15'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   if (cluster.is_secure()) arguments.SetSslTargetNameOverride(std::string(kCertifiedName));
   return grpc::CreateCustomChannel("dns:///" + metad.ToString(), ChannelCredentialsOf(cluster),
                                    arguments);

@@ -40,9 +40,6 @@
 
 namespace millrace::metad {
 
-// Of the directory, the database and its backups.
-inline constexpr int kFormat = 1;
-
 struct CoreOptions {
   std::string cluster;
   std::string name;

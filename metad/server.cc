@@ -175,11 +175,7 @@ class RunningServer final : public Server {
 absl::Status RestoreBackup(const std::filesystem::path& backup, const ServerOptions& options) {
   ASSIGN_OR_RETURN(const BackupFile file, BackupFile::Open(backup));
   const std::string name = Quote(backup.native());
-  if (file.head().format() > kFormat) {
-    return Error(ENOTSUP, absl::StrCat(name, " has format ", file.head().format(),
-                                       ", which is newer than this program's ", kFormat,
-                                       ": upgrade Millrace"));
-  }
+  RETURN_IF_ERROR(file.CheckFormat());
   if (!options.cluster.empty() && options.cluster != file.head().cluster()) {
     return Error(EINVAL, name + " is of another cluster, " + Quote(file.head().cluster()));
   }

@@ -207,6 +207,21 @@ def test_a_backup_brings_back_all_three(trio, scratch):
     assert_all_hold(trio.mount() / "files", files)
 
 
+def test_a_new_first_metad_does_not_fill_an_empty_etcd_with_an_empty_tree(trio):
+    files = write_files(trio.mount() / "files", SIZES)
+    trio.down()
+    for name in ("etcd-0", "metad-0"):
+        shutil.rmtree(trio.path / name)
+    assert "meta reseed" in trio.up(expect=1).stderr
+    trio.destroy("metad-0")
+    flags = ["--dir=metad-0", "--cluster=.", "--name=metad-0", "--format"]
+    address = f"--listen=127.0.0.1:{trio.port('metad-0')}"
+    machine.start("millrace-metad", *flags, address, cwd=trio.path)
+    machine.eventually(lambda: "waits for the metad that has" in trio.run("status").stdout)
+    trio.run("meta", "reseed")
+    assert_all_hold(trio.mount() / "files", files)
+
+
 def test_a_standbys_directory_never_serves_alone(trio, scratch):
     trio.down()
     config = tomllib.loads((trio.path / "cluster.toml").read_text())

@@ -66,6 +66,7 @@ class Site:
 
     def start_writer(self):
         token = self.stores[0].run("millrace", "token", "create", "--mount", "--cluster", KEY_FILE)
+        self.gpu.path("/mnt/client.toml").touch(0o600)
         self.gpu.path("/mnt/client.toml").write_text(token.stdout)
         self.gpu.shell("mkdir /mnt/data && millrace mount /mnt/data --cluster /mnt/client.toml")
         writer = SteadyWriter(self.gpu.path("/mnt/data"))

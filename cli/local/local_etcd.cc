@@ -1,6 +1,7 @@
 #include "cli/local/local_etcd.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
@@ -23,6 +24,8 @@ absl::StatusOr<Child> StartLocalEtcd(const std::filesystem::path& cluster, Uniqu
   if ((mkdir(home.c_str(), 0700) != 0 && errno != EEXIST) || chmod(home.c_str(), 0700) != 0) {
     return SystemError(failure);
   }
+  for (const char* socket : {"client:0", "peer:0"})
+    unlink((home / socket).c_str());  // If it was killed.
   return Child::Start(
       program,
       {"--name=local", "--data-dir=data", "--logger=zap", "--log-level=warn",

@@ -168,6 +168,13 @@ absl::StatusOr<BackupFile> BackupFile::Open(const std::filesystem::path& path) {
   return backup;
 }
 
+absl::Status BackupFile::CheckFormat() const {
+  if (head_.format() <= kFormat) return absl::OkStatus();
+  return Error(ENOTSUP, absl::StrCat(Quote(path_.native()), " has format ", head_.format(),
+                                     ", which is newer than this program's ", kFormat,
+                                     ": upgrade Millrace"));
+}
+
 absl::Status BackupFile::Restore(Journal& journal, int64_t now) const {
   Counters counters;
   RETURN_IF_ERROR(Read([&](proto::BackupPiece& piece) -> absl::Status {

@@ -15,6 +15,9 @@
 
 namespace millrace::metad {
 
+// Of the directory, the database and its backups.
+inline constexpr int kFormat = 1;
+
 // Gives `write` the file's bytes, in order.
 absl::Status WriteBackup(const View& view, const proto::BackupPiece::Head& head,
                          absl::FunctionRef<absl::Status(std::string)> write);
@@ -29,6 +32,8 @@ class BackupFile {
   static absl::StatusOr<BackupFile> Open(const std::filesystem::path& path);
 
   const proto::BackupPiece::Head& head() const { return head_; }
+
+  absl::Status CheckFormat() const;
 
   // Fills an empty database, durably. What belonged to running clients and moves is left out, and
   // every counter of ids jumps beyond what can have been given out between the backup and `now`.

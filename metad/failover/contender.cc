@@ -6,7 +6,7 @@
 #include <array>
 
 #include "absl/time/clock.h"
-#include "metad/failover/checkpoint.h"
+#include "metad/failover/peers.h"
 #include "metad/repeat.h"
 
 namespace millrace::metad {
@@ -27,7 +27,8 @@ Contender::Contender(Options options, Etcd& etcd, Replica& replica)
     : options_(std::move(options)),
       replica_(replica),
       log_(etcd, options_.cluster.id),
-      follower_(log_, replica, clock_, options_.name) {}
+      follower_(log_, replica, clock_, options_.name,
+                [this] { return HasPeerWithFiles(options_.cluster, options_.name); }) {}
 
 void Contender::Start() {
   thread_ = Repeat([this](const std::stop_token& stop) { return Step(stop); });
@@ -74,7 +75,7 @@ absl::Duration Contender::Step(const std::stop_token& stop) {
   NoteTrouble(progress.status());
   if (!progress.ok()) return kFollowPeriod;
   if (progress->mandate) Lead(*progress->mandate, stop);
-  Publish().IgnoreError();  // The next step meets the same fault.
+  Publish(progress->is_far_behind).IgnoreError();  // The next step meets the same fault.
   return progress->is_behind ? absl::ZeroDuration() : kFollowPeriod;
 }
 
@@ -93,19 +94,20 @@ absl::Status Contender::CopyFromLeader(const std::stop_token& stop) {
 
   const std::filesystem::path path = options_.dir / "checkpoint";
   const absl::StatusOr<BackupFile> file = FetchCheckpoint(options_.cluster, path, stop);
-  const absl::Status installed = file.ok() ? replica_.Install(*file) : file.status();
+  absl::Status installed = file.ok() ? file->CheckFormat() : file.status();
+  if (installed.ok()) installed = replica_.Install(*file);
   std::error_code ignored;
   std::filesystem::remove(path, ignored);
   if (installed.ok()) spdlog::info("took a checkpoint at entry {}", replica_.mark().entry());
   return installed;
 }
 
-absl::Status Contender::Publish() {
+absl::Status Contender::Publish(bool is_far_behind) {
   if (clock_.Now() < next_publication_) return absl::OkStatus();
   next_publication_ = clock_.Now() + kPublishPeriod;
   proto::JournalMember member;
   *member.mutable_mark() = replica_.mark();
-  member.set_has_synced(true);
+  member.set_has_synced(!is_far_behind);
   if (member.SerializeAsString() == published_) return absl::OkStatus();
   RETURN_IF_ERROR(replica_.database().log().Sync());
   RETURN_IF_ERROR(log_.WriteMember(options_.name, member));
@@ -128,7 +130,7 @@ void Contender::Lead(const Mandate& mandate, const std::stop_token& stop) {
   {
     // What fails here is tried again, and anything lasting ends the term too.
     const std::jthread trimmer = Repeat([&] {
-      if (Publish().ok()) leadership.Trim().IgnoreError();
+      if (Publish(/*is_far_behind=*/false).ok()) leadership.Trim().IgnoreError();
       return kPublishPeriod;
     });
     const std::jthread compactor = Repeat([&] {

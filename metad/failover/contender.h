@@ -42,7 +42,7 @@ class Contender final : public Seat {
   absl::Duration Step(const std::stop_token& stop);
   absl::Status CopyFromLeader(const std::stop_token& stop);
   void Lead(const Mandate& mandate, const std::stop_token& stop);
-  absl::Status Publish();
+  absl::Status Publish(bool is_far_behind);
   void NoteTrouble(const absl::Status& trouble);
 
   const Options options_;

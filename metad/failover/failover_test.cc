@@ -137,7 +137,8 @@ struct Peer {
   TappedEtcd etcd;
   SharedLog log{etcd, "test"};
   std::unique_ptr<Replica> replica = NewReplica(home.path() / "db", /*with_root=*/name == "a");
-  Follower follower{log, *replica, clock, name};
+  bool has_peer_with_files = false;
+  Follower follower{log, *replica, clock, name, [this] { return has_peer_with_files; }};
 };
 
 absl::Status Commit(Leadership& leader, uint64_t number, size_t size = 1) {
@@ -332,13 +333,45 @@ TEST_F(FailoverTest, AnEmptyEtcdIsSeededOnlyOnRequestAndIdsThenJump) {
   EXPECT_THAT(a_.Follow(), FailsSaying(ENOENT, "reseed"));
   EXPECT_THAT(c_.Follow(), FailsWith(ENODATA));
   const uint64_t before = epoch();
+  const uint64_t history = b_.replica->mark().history();
 
   ASSERT_OK(a_.follower.Reseed(1));
   EXPECT_NE(a_.Stand(), nullptr);
   EXPECT_GT(epoch(), before + 1000);
   EXPECT_TRUE(b_.Follow()->needs_checkpoint);
   b_.CopyFrom(a_);
-  EXPECT_TRUE(std::filesystem::exists(b_.home.path() / "db.superseded"));
+  EXPECT_TRUE(std::filesystem::exists(b_.home.path() /
+                                      absl::StrCat("db.superseded-0-", absl::Hex(history))));
+}
+
+TEST_F(FailoverTest, AReseedThatLosesItsRaceNeverHappensLater) {
+  ASSERT_OK(Commit(*leader_, 1));
+  leader_->Resign();
+  EXPECT_THAT(b_.follower.Reseed(1), FailsSaying(EBUSY, "still applying"));
+  ASSERT_OK(b_.follower.Step(/*may_lead=*/false));
+  ASSERT_OK(b_.follower.Reseed(1));
+  leader_ = a_.Stand();
+  ASSERT_OK(Commit(*leader_, 2));
+  leader_->Resign();
+  EXPECT_THAT(b_.Follow(), FailsWith(EEXIST));
+}
+
+TEST_F(FailoverTest, ANewStoreDoesNotSeedAnEmptyEtcdBesideOneWithFiles) {
+  EmptyEtcd();
+  Peer fresh(etcd_.url(), "a");
+  fresh.has_peer_with_files = true;
+  EXPECT_THAT(fresh.Follow(), FailsWith(ENODATA));
+  EXPECT_EQ(fresh.log.ReadHead().value(), "");
+}
+
+TEST_F(FailoverTest, AStandbyThatIsCatchingUpIsWaitedForLonger) {
+  proto::JournalMember fetching;
+  *fetching.mutable_mark() = a_.replica->mark();
+  ASSERT_OK(c_.log.WriteMember("c", fetching));
+  ASSERT_OK(Commit(*leader_, 1, 2 * kKiB));
+  a_.Publish();
+  ASSERT_OK(leader_->Trim(/*limit=*/kKiB));
+  EXPECT_EQ(a_.log.ReadEntries(0, 9)->size(), 1);
 }
 
 TEST_F(FailoverTest, AnEtcdThatHasGoneBackInTimeIsNotFollowed) {
@@ -360,6 +393,7 @@ TEST_F(FailoverTest, NoClientHearsOfAChangeBeforeEtcdHasIt) {
   TestMetad metad(std::move(leader_), "etcd");
   TestClient writer(metad);
   TestClient reader(metad);
+  writer.MakeFile(1, "first");  // This one waits for a range of ids.
   std::promise<void> release;
   a_.etcd.on_swap = [&, released = release.get_future().share()](const TxnRequest& txn) {
     released.wait();

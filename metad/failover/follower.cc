@@ -29,8 +29,14 @@ absl::Status Diverged() {
 
 }  // namespace
 
-Follower::Follower(SharedLog& log, Replica& replica, const Clock& clock, std::string name)
-    : log_(log), replica_(replica), clock_(clock), name_(std::move(name)), writer_(NewWriterId()) {}
+Follower::Follower(SharedLog& log, Replica& replica, const Clock& clock, std::string name,
+                   std::function<bool()> has_peer_with_files)
+    : log_(log),
+      replica_(replica),
+      clock_(clock),
+      name_(std::move(name)),
+      has_peer_with_files_(std::move(has_peer_with_files)),
+      writer_(NewWriterId()) {}
 
 absl::Status Follower::ReadHead() {
   const absl::Time asked = clock_.Now();
@@ -44,7 +50,10 @@ absl::Status Follower::ReadHead() {
                                        ", which is newer than this program's ", kJournalFormat,
                                        ": upgrade Millrace"));
   }
-  if (stored != stored_head_) head_first_seen_ = clock_.Now();
+  if (stored != stored_head_) {
+    head_first_seen_ = clock_.Now();
+    head_to_replace_.reset();
+  }
   head_last_asked_ = asked;
   stored_head_ = std::move(stored);
   head_ = std::move(head);
@@ -57,6 +66,12 @@ bool Follower::IsVacant() const {
          head_last_asked_ - head_first_seen_ >= absl::Milliseconds(head_.tenure_ms());
 }
 
+bool Follower::IsToSeed(const proto::JournalMark& mark) const {
+  if (!replica_.is_formatted() || mark.entry() != 0) return false;
+  if (mark.generation() > 0) return head_to_replace_ == stored_head_;
+  return stored_head_.empty() && !has_peer_with_files_();
+}
+
 absl::Status Follower::CheckNotAhead(const proto::JournalMark& mark) const {
   const proto::JournalMark& end = head_.end();
   if (mark.entry() < end.entry()) return absl::OkStatus();
@@ -67,12 +82,8 @@ absl::Status Follower::CheckNotAhead(const proto::JournalMark& mark) const {
 absl::StatusOr<Follower::Progress> Follower::Step(bool may_lead) {
   RETURN_IF_ERROR(ReadHead());
   const proto::JournalMark mark = replica_.mark();
-  const bool is_empty = stored_head_.empty();
-  if (replica_.is_formatted() && mark.entry() == 0 &&
-      (is_empty || head_.end().generation() < mark.generation())) {
-    return IsVacant() ? Seed() : Progress();
-  }
-  if (is_empty) {
+  if (IsToSeed(mark)) return Seed();
+  if (stored_head_.empty()) {
     return replica_.has_files()
                ? Error(ENOENT, absl::StrCat("etcd has lost this cluster's journal", kReseedAdvice))
                : Error(ENODATA, "it is empty, and waits for the metad that has the metadata");
@@ -82,9 +93,9 @@ absl::StatusOr<Follower::Progress> Follower::Step(bool may_lead) {
       return Progress{.needs_checkpoint = true};
     }
     return Error(EEXIST, absl::StrCat("etcd's journal was begun from another store than this "
-                                      "metad's. If that is the right one, empty this metad's "
-                                      "directory and join again",
-                                      kReseedAdvice));
+                                      "metad's. To keep this one, stop the other metads, and run "
+                                      "`millrace meta reseed --from ",
+                                      name_, "`. To keep theirs, move this one's directory away"));
   }
   RETURN_IF_ERROR(CheckNotAhead(mark));
   if (mark.entry() < head_.end().entry()) return CatchUp();
@@ -105,10 +116,12 @@ absl::StatusOr<Follower::Progress> Follower::CatchUp() {
   if (entries.empty()) return Progress{.needs_checkpoint = true};
   for (const proto::JournalEntry& entry : entries) {
     const absl::Status taken = Take(entry);
+    is_at_odds_ = ErrnoOf(taken) == EBADMSG;
     last_read_ = taken.ok() ? last_read_ + 1 : group_after_.entry();
     RETURN_IF_ERROR(taken);
   }
-  return Progress{.is_behind = last_read_ < head_.end().entry() || head_.leader().empty()};
+  return Progress{.is_behind = last_read_ < head_.end().entry() || head_.leader().empty(),
+                  .is_far_behind = !is_short};
 }
 
 absl::Status Follower::Take(const proto::JournalEntry& entry) {
@@ -154,9 +167,17 @@ absl::Status Follower::Reseed(uint64_t generation) {
   if (!replica_.has_files()) return Error(ENOENT, "this metad's store is empty");
   RETURN_IF_ERROR(ReadHead());
   if (!IsVacant()) return Error(EBUSY, "a metad leads on this etcd, or did so seconds ago");
-  return replica_.BeginHistory(
-      std::max({generation, head_.end().generation() + 1, replica_.mark().generation() + 1}),
-      clock_.WallNanos());
+  const proto::JournalMark mark = replica_.mark();
+  if (!stored_head_.empty() && mark.history() == head_.end().history() &&
+      mark.entry() >= head_.trimmed().entry() && mark.entry() < head_.end().entry() &&
+      !is_at_odds_) {
+    return Error(EBUSY, "etcd has changes that this metad is still applying");
+  }
+  RETURN_IF_ERROR(replica_.BeginHistory(
+      std::max({generation, head_.end().generation() + 1, mark.generation() + 1}),
+      clock_.WallNanos()));
+  head_to_replace_ = stored_head_;
+  return absl::OkStatus();
 }
 
 }  // namespace millrace::metad

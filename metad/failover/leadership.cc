@@ -22,14 +22,15 @@ constexpr size_t kLargestOverlay = 16 * kMiB;  // Beyond this, a batch waits for
 std::optional<proto::JournalMark> FindTrimPoint(const proto::JournalHead& head,
                                                 std::span<const proto::JournalMember> members,
                                                 uint64_t limit) {
-  const auto is_in_reach = [&](const proto::JournalMark& mark) {
+  const auto is_in_reach = [&](const proto::JournalMember& member) {
+    const proto::JournalMark& mark = member.mark();
     return mark.history() == head.end().history() && mark.entry() >= head.trimmed().entry() &&
-           mark.bytes() + limit >= head.end().bytes();
+           mark.bytes() + (member.has_synced() ? limit : 4 * limit) >= head.end().bytes();
   };
   std::optional<proto::JournalMark> point;
   int copies = 0;
   for (const proto::JournalMember& member : members) {
-    if (!is_in_reach(member.mark())) continue;
+    if (!is_in_reach(member)) continue;
     copies += member.has_synced() ? 1 : 0;
     if (!point || member.mark().entry() < point->entry()) point = member.mark();
   }

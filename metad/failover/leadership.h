@@ -29,7 +29,8 @@ struct Mandate {
 };
 
 // Up to where the journal may be trimmed: below what two metads have synced, and what any other
-// still needs. One that is more than `limit` bytes behind is not waited for.
+// still needs. One that is more than `limit` bytes behind is not waited for, or four times that
+// if it is catching up.
 std::optional<proto::JournalMark> FindTrimPoint(const proto::JournalHead& head,
                                                 std::span<const proto::JournalMember> members,
                                                 uint64_t limit);

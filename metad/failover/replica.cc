@@ -128,7 +128,9 @@ absl::Status Replica::Install(const BackupFile& checkpoint) {
     RETURN_IF_ERROR(fresh->latest().Load(MarkKey(), theirs));
   }
   const bool keep = has_files() && theirs.history() != mark().history();
-  const fs::path outgoing = Beside(keep ? ".superseded" : ".old");
+  const fs::path outgoing = Beside(
+      keep ? absl::StrCat(".superseded-", mark().generation(), "-", absl::Hex(mark().history()))
+           : ".old");
   RETURN_IF_ERROR(RemoveTree(outgoing));
 
   database_.reset();

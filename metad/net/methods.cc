@@ -94,10 +94,11 @@ class Methods final : public proto::Metad::Service {
 
   grpc::Status Status(grpc::ServerContext* context, const proto::GetStatus* request,
                       proto::ClusterStatus* reply) override {
-    if (const absl::Status leads = CheckLeads(); !leads.ok()) return TryAgainUnless(leads);
     const absl::StatusOr<Bearer> bearer = BearerIn(host_, context->client_metadata());
-    *reply = core_->Status(*request, /*with_clients=*/bearer.ok() && bearer->is_administrator);
-    return grpc::Status::OK;
+    return AsLeader([&](const Core::Done& done) {
+      *reply = core_->Status(*request, /*with_clients=*/bearer.ok() && bearer->is_administrator);
+      done(absl::OkStatus());
+    });
   }
 
   grpc::Status Backup(grpc::ServerContext*, const proto::GetBackup* request,

@@ -42,6 +42,7 @@ class Front {
     builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, 8192);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 30'000);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.experimental().AddPassiveListener(ServerCredentialsOf(host_), intake_);
     builder.RegisterService(methods_.get());

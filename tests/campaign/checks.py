@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from faults import CONTROL
 from linearize import first_impossible
 from worker import RECORD, scribbled, unseal
 
@@ -28,8 +29,8 @@ def is_excused(call, faults, lapses):
 
     error, client = call["error"], call["client"]
     if error == "ECHILD":  # A command, which is a client of its own.
-        if "cannot reach" in call["message"] or "ended its registration" in call["message"]:
-            return True
+        if "cannot reach" in call["message"]:
+            return any(met(kind, after=5) for kind in CONTROL)
         return "space" in call["message"] and met("fill a target's drive", after=5)
     if error in ("ENOTCONN", "ECONNABORTED"):
         return met("kill a mount", client, after=1)
@@ -42,6 +43,9 @@ def is_excused(call, faults, lapses):
 
 
 def check_calls(calls, faults, lapses):
+    for host, when in lapses:
+        if not any(host in f["victims"] and f["start"] < when < f["end"] + 20 for f in faults):
+            yield f"{host} lost its registration at {when:.1f}, though no fault was aimed at it"
     for call in calls:
         if "wrong" in call:
             yield f"wrong bytes: {call}"

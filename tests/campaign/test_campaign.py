@@ -23,7 +23,7 @@ def test_two_minutes_of_faults(scratch, monkeypatch):
 
 @pytest.mark.parametrize("name", PLANTS)
 def test_each_plant_still_has_its_place(name):
-    path, right, _ = PLANTS[name]
+    path, right, *_ = PLANTS[name]
     assert (ROOT / path).read_text().count(right) == 1
 
 

@@ -14,9 +14,10 @@ from pathlib import Path
 import checks
 import faults
 import worker
-from testbed import CLIENTS, HOSTS, Finding, Testbed, insist, on
+from testbed import CLIENTS, HOSTS, TARGETS, Finding, Testbed, insist, on
 
 LAYOUTS = [["--copies=2"], ["--erasure=2+1"], ["--copies=3"]]
+MOVE_DATA = ("write", "get", "append", "scribble", "compare")
 WORKERS = {f"{client}{letter}": client for client in CLIENTS for letter in "ab"}
 
 
@@ -115,10 +116,12 @@ class Trial:
         calls = self.calls()
 
         def has_struck(fault):
+            victim = fault["victims"][0]
             return any(
                 call["start"] < fault["start"] < call["end"]
                 and "idle" not in call
-                and (fault["victims"][0] not in CLIENTS or call["client"] in fault["victims"])
+                and (victim not in CLIENTS or call["client"] == victim)
+                and (victim not in TARGETS or call["call"] in MOVE_DATA)
                 for call in calls
             )
 

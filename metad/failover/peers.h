@@ -1,4 +1,4 @@
-// How a standby that the journal cannot bring up to date gets the leader's database.
+// What a metad asks of the others directly.
 #pragma once
 
 #include <filesystem>
@@ -10,9 +10,12 @@
 
 namespace millrace::metad {
 
-// Fetches it into the file at `path`, which the caller removes.
+// Fetches the leader's database into the file at `path`, which the caller removes.
 absl::StatusOr<BackupFile> FetchCheckpoint(const ClusterConfig& cluster,
                                            const std::filesystem::path& path,
                                            const std::stop_token& stop);
+
+// Whether one of them that answers has a store that has served.
+bool HasPeerWithFiles(const ClusterConfig& cluster, std::string_view own_name);
 
 }  // namespace millrace::metad

@@ -1,8 +1,9 @@
-#include "metad/failover/checkpoint.h"
+#include "metad/failover/peers.h"
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include <algorithm>
 #include <atomic>
 #include <fstream>
 
@@ -16,6 +17,7 @@ namespace {
 
 // A leader that is frozen, or cut off, never ends its stream.
 constexpr absl::Duration kLongestStall = absl::Seconds(5);
+constexpr std::chrono::seconds kTimeToDescribe(2);
 
 absl::Status Download(const ClusterConfig& cluster, const HostPort& metad, std::ofstream& file,
                       const std::stop_token& stop) {
@@ -56,6 +58,19 @@ absl::StatusOr<BackupFile> FetchCheckpoint(const ClusterConfig& cluster,
     if (ErrnoOf(fetched) != EHOSTUNREACH) return fetched;
   }
   return Error(EHOSTUNREACH, "no leader can be reached");
+}
+
+bool HasPeerWithFiles(const ClusterConfig& cluster, std::string_view own_name) {
+  return std::ranges::any_of(cluster.metads, [&](const HostPort& metad) {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + kTimeToDescribe);
+    proto::GetStatus request;
+    request.set_cluster(cluster.id);
+    proto::MetadState state;
+    const auto stub = proto::Metad::NewStub(OpenMetadChannel(cluster, metad));
+    return stub->Describe(&context, request, &state).ok() && state.name() != own_name &&
+           state.has_files();
+  });
 }
 
 }  // namespace millrace::metad
