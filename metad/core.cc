@@ -234,7 +234,9 @@ absl::Status Core::Backup(const proto::GetBackup& request,
   head.set_format(kFormat);
   head.set_cluster(options_.cluster);
   head.set_time(tables_.clock.WallNanos());
-  return WriteBackup(*store_->SettledSnapshot(), head, write);
+  const std::unique_ptr<View> view = store_->SettledSnapshot();
+  RETURN_IF_ERROR(store_->journal().CheckAuthority());
+  return WriteBackup(*view, head, write);
 }
 
 absl::Duration Core::KeepTime() {

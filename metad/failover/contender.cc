@@ -139,11 +139,13 @@ void Contender::Lead(const Mandate& mandate, const std::stop_token& stop) {
     });
     for (; status.ok() && !stop.stop_requested(); status = leadership.CheckAuthority()) {
       absl::SleepFor(kLeadPeriod);
+      leadership.Settle().IgnoreError();
     }
     NoteTrouble(WithContext(status, "it leads no longer"));
     // All that was acknowledged is on etcd, so the next leader need not wait for our calls to end.
     leadership.Resign();
     options_.end();
+    leadership.Settle().IgnoreError();
   }
   if (status.ok()) spdlog::info("handed over at entry {}", replica_.mark().entry());
 }

@@ -143,7 +143,8 @@ struct Peer {
 
 absl::Status Commit(Leadership& leader, uint64_t number, size_t size = 1) {
   RETURN_IF_ERROR(leader.Append({{Key(Table::kXattrs, number), Noise(number, size)}}));
-  return leader.Sync();
+  RETURN_IF_ERROR(leader.Sync());
+  return leader.Settle();
 }
 
 // `a_` leads, `b_` has a checkpoint, and `c_` is empty.
@@ -172,6 +173,7 @@ class FailoverTest : public testing::Test {
 TEST_F(FailoverTest, BatchesShareAnEntryAndAreAppliedAfterEtcdHasCommittedIt) {
   a_.etcd.on_swap = [&](const TxnRequest& txn) {
     Reply reply = a_.etcd.Pass(txn);
+    EXPECT_OK(leader_->Settle());
     EXPECT_FALSE(a_.Has(1));
     return reply;
   };
@@ -180,6 +182,17 @@ TEST_F(FailoverTest, BatchesShareAnEntryAndAreAppliedAfterEtcdHasCommittedIt) {
   ASSERT_OK(b_.Follow());
   EXPECT_TRUE(a_.Has(1) && b_.Has(1) && b_.Has(2));
   EXPECT_EQ(b_.replica->mark().entry(), 1);
+}
+
+TEST_F(FailoverTest, ABackupHasAllThatIsCommittedAndNothingElse) {
+  ASSERT_OK(leader_->Append({{Key(Table::kXattrs, 1), "one"}}));
+  ASSERT_OK(leader_->Sync());
+  ASSERT_OK(leader_->Append({{Key(Table::kXattrs, 1), "two"}}));
+  std::string value;
+  ASSERT_OK(leader_->SettledSnapshot()->Get(Key(Table::kXattrs, 1), value));
+  EXPECT_EQ(value, "one");
+  ASSERT_OK(leader_->latest().Get(Key(Table::kXattrs, 1), value));
+  EXPECT_EQ(value, "two");
 }
 
 TEST_F(FailoverTest, AWriteWhoseReplyIsLostTakesEffectOnce) {
@@ -345,6 +358,8 @@ TEST_F(FailoverTest, AnEmptyEtcdIsSeededOnlyOnRequestAndIdsThenJump) {
 }
 
 TEST_F(FailoverTest, AReseedThatLosesItsRaceNeverHappensLater) {
+  ASSERT_OK(Commit(*leader_, 0));
+  ASSERT_OK(b_.Follow());
   ASSERT_OK(Commit(*leader_, 1));
   leader_->Resign();
   EXPECT_THAT(b_.follower.Reseed(1), FailsSaying(EBUSY, "still applying"));

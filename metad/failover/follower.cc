@@ -114,29 +114,30 @@ absl::StatusOr<Follower::Progress> Follower::CatchUp() {
                last_read_ + (is_short ? kEntriesOfShortBacklog : kEntriesOfLongBacklog));
   ASSIGN_OR_RETURN(const auto entries, log_.ReadEntries(last_read_, last));
   if (entries.empty()) return Progress{.needs_checkpoint = true};
+  std::vector<std::string> groups;
+  absl::Status status;
   for (const proto::JournalEntry& entry : entries) {
-    const absl::Status taken = Take(entry);
-    is_at_odds_ = ErrnoOf(taken) == EBADMSG;
-    last_read_ = taken.ok() ? last_read_ + 1 : group_after_.entry();
-    RETURN_IF_ERROR(taken);
+    if (status.ok()) status = Take(entry, groups);
   }
+  is_at_odds_ = !status.ok();
+  if (!groups.empty()) status.Update(replica_.Apply(groups, group_after_));
+  if (!status.ok()) group_after_.Clear();  // The next step begins at the replica's mark.
+  RETURN_IF_ERROR(status);
   return Progress{.is_behind = last_read_ < head_.end().entry() || head_.leader().empty(),
                   .is_far_behind = !is_short};
 }
 
-absl::Status Follower::Take(const proto::JournalEntry& entry) {
+absl::Status Follower::Take(const proto::JournalEntry& entry, std::vector<std::string>& groups) {
+  ++last_read_;
   if (entry.first()) group_.clear();
   group_ += entry.piece();
   if (!entry.has_end()) return absl::OkStatus();
-  proto::JournalGroup group;
   if (entry.end().history() != group_after_.history() ||
-      entry.end().digest() != Fingerprint64(group_after_.digest(), group_) ||
-      !group.ParseFromString(group_)) {
+      entry.end().digest() != Fingerprint64(group_after_.digest(), group_)) {
     return Diverged();
   }
-  RETURN_IF_ERROR(replica_.Apply(std::move(group), entry.end()));
+  groups.push_back(std::exchange(group_, {}));
   group_after_ = entry.end();
-  group_ = {};
   return absl::OkStatus();
 }
 

@@ -44,7 +44,7 @@ class Follower {
   bool IsToSeed(const proto::JournalMark& mark) const;
   absl::Status CheckNotAhead(const proto::JournalMark& mark) const;
   absl::StatusOr<Progress> CatchUp();
-  absl::Status Take(const proto::JournalEntry& entry);
+  absl::Status Take(const proto::JournalEntry& entry, std::vector<std::string>& groups);
   absl::StatusOr<Progress> Seed();
   absl::StatusOr<Progress> Stand(proto::JournalHead head, const SharedLog::Change& change);
 

@@ -103,7 +103,10 @@ absl::Status Leadership::WriteGroup(std::string_view group, const proto::Journal
 }
 
 absl::Status Leadership::Append(const Batch& batch) {
-  if (overlay_.bytes() > kLargestOverlay) RETURN_IF_ERROR(Sync());
+  if (overlay_.bytes() > kLargestOverlay) {
+    RETURN_IF_ERROR(Sync());
+    RETURN_IF_ERROR(Settle());
+  }
   overlay_.Add(batch);
   return absl::OkStatus();
 }
@@ -111,22 +114,39 @@ absl::Status Leadership::Append(const Batch& batch) {
 absl::Status Leadership::Sync() {
   const std::scoped_lock lock(writing_);
   RETURN_IF_ERROR(CheckAuthority());
-  proto::JournalGroup group;
-  const uint64_t position = overlay_.Collect(group);
+  std::string group;
+  const uint64_t position = overlay_.Collect(head_.end().position(), group);
   if (position == head_.end().position()) return absl::OkStatus();
 
-  const std::string bytes = group.SerializeAsString();
   proto::JournalMark end = head_.end();
   end.set_position(position);
-  end.set_bytes(end.bytes() + bytes.size());
-  end.set_digest(Fingerprint64(end.digest(), bytes));
+  end.set_bytes(end.bytes() + group.size());
+  end.set_digest(Fingerprint64(end.digest(), group));
   end.set_time(clock_.WallNanos());
-  RETURN_IF_ERROR(WriteGroup(bytes, end));
-  if (const absl::Status applied = replica_.Apply(std::move(group), head_.end()); !applied.ok()) {
-    return End(applied);
-  }
-  overlay_.Settle(replica_.database().Snapshot(), position);
+  RETURN_IF_ERROR(WriteGroup(group, end));
+  const std::scoped_lock both(mutex_);
+  committed_.push_back(std::move(group));
+  committed_end_ = head_.end();
   return absl::OkStatus();
+}
+
+absl::Status Leadership::Settle() const {
+  const std::scoped_lock settling(settling_);
+  std::unique_lock lock(mutex_);
+  const std::vector<std::string> groups = std::exchange(committed_, {});
+  const proto::JournalMark end = committed_end_;
+  lock.unlock();
+  // Later groups cannot follow some that have failed.
+  if (groups.empty() || !unsettled_.ok()) return unsettled_;
+  unsettled_ = replica_.Apply(groups, end);
+  if (!unsettled_.ok()) return End(unsettled_);
+  overlay_.Settle(replica_.database().Snapshot(), end.position());
+  return absl::OkStatus();
+}
+
+std::unique_ptr<View> Leadership::SettledSnapshot() const {
+  Settle().IgnoreError();  // The term has then ended, which the caller must check.
+  return replica_.database().Snapshot();
 }
 
 void Leadership::Renew() {

@@ -1,9 +1,9 @@
 // One term of one metad: the database and the journal that its Core works on.
 //
-// A batch goes into the overlay at once. A sync sends all that lies there to etcd as one group, and
-// applies it to the replica when etcd has committed it. Each write of the head extends the term by
-// a tenure, counted from before it was sent. Standbys count theirs from after they have seen it, so
-// no two terms overlap, whatever the clocks read.
+// A batch goes into the overlay at once. A sync sends all that is new there to etcd as one group.
+// What etcd has committed is applied to the replica a little later. Each write of the head extends
+// the term by a tenure, counted from before it was sent. Standbys count theirs from after they have
+// seen it, so no two terms overlap, whatever the clocks read.
 #pragma once
 
 #include <atomic>
@@ -45,7 +45,7 @@ class Leadership final : public Database, public Journal {
 
   const View& latest() const override { return overlay_; }
   std::unique_ptr<View> Snapshot() const override { return overlay_.Snapshot(); }
-  std::unique_ptr<View> SettledSnapshot() const override { return replica_.database().Snapshot(); }
+  std::unique_ptr<View> SettledSnapshot() const override;
   Journal& log() override { return *this; }
 
   absl::Status Append(const Batch& batch) override;
@@ -54,6 +54,8 @@ class Leadership final : public Database, public Journal {
   bool is_shared() const override { return true; }
   absl::Status CheckAuthority() const override;
 
+  // Applies what etcd has committed. Call it often, and after the term. A failure ends that.
+  absl::Status Settle() const;
   // Extends the term, if that is due. Call it several times a second.
   void Renew();
   absl::Status Trim(uint64_t limit = kMaxUntrimmedBytes);
@@ -69,15 +71,19 @@ class Leadership final : public Database, public Journal {
   SharedLog& log_;
   Replica& replica_;
   const Clock& clock_;
-  Overlay overlay_;
+  mutable Overlay overlay_;
+  mutable std::mutex settling_;
 
   std::mutex writing_;
   proto::JournalHead head_;  // Guarded by writing_.
 
   mutable std::mutex mutex_;
-  absl::Time renewed_;          // Guarded by mutex_.
-  absl::Status last_failure_;   // Guarded by mutex_. Of etcd, since the last renewal.
-  mutable absl::Status ended_;  // Guarded by mutex_.
+  absl::Time renewed_;         // Guarded by mutex_.
+  absl::Status last_failure_;  // Guarded by mutex_. Of etcd, since the last renewal.
+  mutable std::vector<std::string> committed_;  // Guarded by mutex_. Not yet applied.
+  proto::JournalMark committed_end_;            // Guarded by mutex_.
+  mutable absl::Status unsettled_;              // Guarded by settling_.
+  mutable absl::Status ended_;                  // Guarded by mutex_.
 };
 
 }  // namespace millrace::metad

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
+#include "metad/failover/group.h"
 
 namespace millrace::metad {
 namespace {
@@ -93,12 +94,10 @@ size_t Overlay::bytes() const {
   return bytes_;
 }
 
-uint64_t Overlay::Collect(proto::JournalGroup& group) const {
+uint64_t Overlay::Collect(uint64_t after, std::string& group) const {
   const std::shared_lock lock(mutex_);
   for (const auto& [key, pending] : pending_) {
-    proto::JournalGroup::Write& write = *group.add_writes();
-    write.set_key(key);
-    if (pending.value) write.set_value(*pending.value);
+    if (pending.position > after) AddToGroup(key, pending.value, group);
   }
   return position_;
 }

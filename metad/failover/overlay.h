@@ -1,4 +1,4 @@
-// The leader's state: its database, and over it the batches that etcd has yet to commit.
+// The leader's state: its database, and over it the batches that have yet to reach that.
 //
 // Later calls thus build on earlier ones without waiting for etcd, while the database gets nothing
 // that could have to be undone.
@@ -13,7 +13,6 @@
 #include "absl/container/btree_map.h"
 #include "metad/store/journal.h"
 #include "metad/store/view.h"
-#include "proto/journal.pb.h"
 
 namespace millrace::metad {
 
@@ -28,8 +27,8 @@ class Overlay final : public View {
   uint64_t position() const;
   size_t bytes() const;  // Of what lies over the base.
 
-  // Fills `group` with that, and gives the position to which it leads.
-  uint64_t Collect(proto::JournalGroup& group) const;
+  // Fills `group` with what has been added after a position, and gives the one to which it leads.
+  uint64_t Collect(uint64_t after, std::string& group) const;
   // Takes a new base.
   void Settle(std::shared_ptr<const View> base, uint64_t position);
 

@@ -6,6 +6,7 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "common/testing.h"
+#include "metad/failover/group.h"
 #include "metad/store/database.h"
 
 namespace millrace::metad {
@@ -38,6 +39,19 @@ std::string Examine(const View& view, uint64_t seed) {
   return seen;
 }
 
+TEST(GroupTest, LaterWritesWinAndOneThatIsCutShortIsRefused) {
+  std::array<std::string, 2> groups;
+  AddToGroup("b", "old", groups[0]);
+  AddToGroup("a", "", groups[0]);
+  AddToGroup("b", std::nullopt, groups[1]);
+  const Batch merged = MergeGroups(groups).value();
+  ASSERT_EQ(merged.size(), 2);
+  EXPECT_TRUE(merged[0].key == "a" && merged[0].value == "" && !merged[1].value);
+  for (groups[1].pop_back(); !groups[1].empty(); groups[1].pop_back()) {
+    EXPECT_THAT(MergeGroups(groups), FailsWith(EBADMSG));
+  }
+}
+
 TEST(OverlayTest, ReadsAsADatabaseWithTheSameBatches) {
   const ScratchDirectory scratch;
   const auto model = Database::Open(scratch.path() / "model", {.create = true}).value();
@@ -45,7 +59,7 @@ TEST(OverlayTest, ReadsAsADatabaseWithTheSameBatches) {
   Overlay overlay(base->Snapshot(), 0);
   std::unique_ptr<View> model_then = model->Snapshot();
   std::unique_ptr<View> overlay_then = overlay.Snapshot();
-  proto::JournalGroup on_its_way;
+  std::string on_its_way;
   uint64_t leads_to = 0;
 
   std::mt19937_64 random(1);
@@ -59,13 +73,10 @@ TEST(OverlayTest, ReadsAsADatabaseWithTheSameBatches) {
     ASSERT_OK(model->log().Append(batch));
 
     if (random() % 5 == 0) {
-      for (const auto& write : on_its_way.writes()) {
-        ASSERT_OK(base->log().Append(
-            {{write.key(), write.has_value() ? std::optional(write.value()) : std::nullopt}}));
-      }
+      ASSERT_OK(base->log().Append(MergeGroups({&on_its_way, 1}).value()));
       overlay.Settle(base->Snapshot(), leads_to);
-      on_its_way.Clear();
-      leads_to = overlay.Collect(on_its_way);
+      on_its_way.clear();
+      leads_to = overlay.Collect(leads_to, on_its_way);
     }
     if (random() % 20 == 0) {
       model_then = model->Snapshot();

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/local_file.h"
 #include "common/text.h"
+#include "metad/failover/group.h"
 #include "proto/metad_store.pb.h"
 
 namespace millrace::metad {
@@ -80,13 +81,8 @@ bool Replica::has_files() const {
   return has_files_;
 }
 
-absl::Status Replica::Apply(proto::JournalGroup group, const proto::JournalMark& end) {
-  Batch batch;
-  batch.reserve(group.writes_size() + 1);
-  for (proto::JournalGroup::Write& write : *group.mutable_writes()) {
-    batch.push_back({.key = std::move(*write.mutable_key()), .value = std::nullopt});
-    if (write.has_value()) batch.back().value = std::move(*write.mutable_value());
-  }
+absl::Status Replica::Apply(std::span<const std::string> groups, const proto::JournalMark& end) {
+  ASSIGN_OR_RETURN(Batch batch, MergeGroups(groups));
   batch.push_back({.key = MarkKey(), .value = end.SerializeAsString()});
   RETURN_IF_ERROR(database_->log().Append(batch));
   const std::scoped_lock lock(mutex_);

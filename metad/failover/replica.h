@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <span>
 
 #include "absl/status/statusor.h"
 #include "metad/admin/backup.h"
@@ -27,8 +28,9 @@ class Replica {
   bool is_formatted() const;
   bool has_files() const;
 
-  // Applies what leads from `mark()` to `end`, as one batch.
-  absl::Status Apply(proto::JournalGroup group, const proto::JournalMark& end);
+  // Applies what leads from `mark()` to `end`, as one batch. Most keys are written again and again,
+  // so many groups together cost far less than each alone.
+  absl::Status Apply(std::span<const std::string> groups, const proto::JournalMark& end);
 
   // Puts it, durably, at the start of a new history. Above generation 0 other stores may have gone
   // further than this one, so it then takes the precautions of a restored backup.

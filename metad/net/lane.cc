@@ -29,6 +29,8 @@ constexpr size_t kMostUngreeted = 512;
 constexpr absl::Duration kTimeToGreet = absl::Seconds(1);
 constexpr size_t kMaxParseCost = 128 * kMiB;
 
+thread_local const Lane* current_lane = nullptr;
+
 }  // namespace
 
 // Any thread may ask something of it. It reports to its session on the lane's thread.
@@ -49,7 +51,9 @@ class Lane::Connection final : public Transport, public std::enable_shared_from_
   void StartWrite(const proto::ServerMessage& message) override {
     Change([&] {
       socket_.Queue(message);
-      Send();
+      // The thread that commits to etcd has all clients' answers, and must get on with the next.
+      sending_ = is_gated_ && current_lane != &lane_;
+      if (!sending_) Send();
     });
   }
 
@@ -132,6 +136,7 @@ class Lane::Connection final : public Transport, public std::enable_shared_from_
   MessageSocket socket_;  // Its sending side is guarded by mutex_.
   const std::shared_ptr<Session> session_;
   const bool encrypted_;
+  const bool is_gated_ = lane_.core_.tables().store.journal().is_shared();
   bool readable_ = true;
 
   std::mutex mutex_;  // Guards all below.
@@ -207,6 +212,7 @@ void Lane::NoteStranger(const ConnectionPtr& connection) {
 
 void Lane::Run() {
   pthread_setname_np(pthread_self(), "lane");
+  current_lane = this;
   std::array<epoll_event, 64> events{};
   std::vector<ConnectionPtr> turn;
   Spinner spinner;

@@ -2,11 +2,10 @@ import itertools
 import random
 from pathlib import Path
 
-import pytest
-
 import checks
 import linearize
 import machine
+import pytest
 from cluster import can_mount
 from plants import PLANTS, ROOT
 from worker import RECORD, sealed

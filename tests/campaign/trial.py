@@ -85,7 +85,7 @@ class Trial:
     def check_space(self):
         mount = self.directory / CLIENTS[0]
         for name in WORKERS:
-            for snapshot in os.listdir(mount / name / "own/.snapshots"):  # noqa: PTH208
+            for snapshot in os.listdir(mount / name / "own/.snapshots"):
                 self.bed.millrace("snapshot", "delete", mount / name / "own", snapshot, check=True)
         for entry in mount.iterdir():
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
