@@ -38,7 +38,8 @@ absl::Status Unexpected(const proto::Response&) { return Error(EPROTO, "an answe
 absl::StatusOr<std::unique_ptr<BareClient>> BareClient::Connect(const ClusterConfig& cluster) {
   absl::StatusOr<std::unique_ptr<BareClient>> client;
   for (const HostPort& metad : cluster.metads) {
-    if ((client = Connect(cluster, metad)).ok()) break;  // A standby hangs up.
+    client = Connect(cluster, metad);
+    if (client.ok()) break;  // A standby hangs up.
   }
   return client;
 }

@@ -29,6 +29,8 @@ def is_excused(call, faults, lapses):
 
     error, client = call["error"], call["client"]
     if error == "ECHILD":  # A command, which is a client of its own.
+        if "ended its registration" in call["message"]:
+            return any(met(kind, client) for kind in CONTROL)
         if "cannot reach" in call["message"]:
             return any(met(kind, after=5) for kind in CONTROL)
         return "space" in call["message"] and met("fill a target's drive", after=5)

@@ -37,11 +37,9 @@ class Trial:
         worker.lay_out(mount)
         for name in WORKERS:
             (mount / name / "own").mkdir(parents=True)
+        command = [sys.executable, worker.__file__]
         return [
-            subprocess.Popen(
-                [*on(host), sys.executable, worker.__file__, self.directory / host, name]
-                + [str(self.seed)]
-            )
+            subprocess.Popen([*on(host), *command, self.directory / host, name, str(self.seed)])
             for name, host in WORKERS.items()
         ]
 
