@@ -112,6 +112,7 @@ def test_join_again_adds_drives_and_keeps_the_rest(join, root):
         "cluster": KEY_FILE,
         "dir": "/srv/metad",
         "listen": "127.0.0.1:7700",
+        "name": "metad-0",
     }
     assert machine.own_processes() == []
 
