@@ -124,7 +124,7 @@ cc_library(
     linkopts = ["-laws-cpp-sdk-s3", "-laws-cpp-sdk-core", "-laws-crt-cpp"],
 )
 
-[cc_library(name = name, linkopts = ["-l" + name]) for name in ["fabric", "isal", "rocksdb", "uring"]]
+[cc_library(name = name, linkopts = ["-l" + name]) for name in ["fabric", "isal", "rocksdb", "uring", "zstd"]]
 
 cc_library(
     name = "bindings",

@@ -10,6 +10,8 @@
 
 namespace millrace {
 
+enum class Codec : uint8_t { kNone, kZstd };
+
 // How a file's data is stored. New files and directories inherit their parent's.
 struct Layout {
   uint32_t copies = 0;
@@ -18,6 +20,7 @@ struct Layout {
   // K of an erasure code, or 0 for none. The code has `copies - 1` parity shards, so 4+2 is
   // {.copies = 3, .data_shards = 4}. Data of a single chunk or less is stored as copies.
   uint32_t data_shards = 0;
+  Codec codec = Codec::kNone;  // Data that does not shrink is stored as it is.
 
   bool operator==(const Layout&) const = default;
 };
