@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "proto/types.pb.h"
+#include "common/segments.h"
 
 namespace millrace::blob {
 
@@ -22,7 +23,8 @@ absl::StatusOr<Blob> Blob::FromProto(const proto::BlobRecord& record) {
             .data_shards = record.data_shards(),
             .parity_shards = record.parity_shards(),
             .first_chunk = record.first_chunk(),
-            .write_grant = record.write_grant()};
+            .write_grant = record.write_grant(),
+ .plain_size = PlainSize(record)};
   blob.targets.reserve(record.targets_size());
   for (const uint32_t target : record.targets()) blob.targets.emplace_back(target);
   return blob;

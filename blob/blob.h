@@ -30,6 +30,7 @@ struct Blob {
   static absl::StatusOr<Blob> FromProto(const proto::BlobRecord& record);
 
   Stripes stripes() const { return {size, chunk_size, data_shards, parity_shards, first_chunk}; }
+  bool is_compressed() const { return plain_size > size; }
   size_t columns() const { return targets.size() / copies; }
   std::span<const TargetId> TargetsOf(uint32_t chunk) const;
 
@@ -46,6 +47,7 @@ struct Blob {
   uint32_t first_chunk = 0;
   std::vector<TargetId> targets;
   uint64_t write_grant = 0;
+  uint64_t plain_size = 0;  // The same as `size`, unless it is compressed.
 };
 
 }  // namespace millrace::blob

@@ -56,6 +56,7 @@ absl::Status Show(const LayoutFlags& flags, const Layout& layout, const std::str
   const Survival survival = Survival::Of(layout.copies, layout.data_shards, hosts);
   const bool coded = layout.data_shards != 0;
   const std::string code = ErasureCode{layout.data_shards, layout.copies - 1}.ToString();
+  const char* const codec = layout.codec == Codec::kZstd ? "zstd" : "none";
   if (flags.json) {
     PrintJson(
         {{"path", flags.path},
@@ -63,7 +64,7 @@ absl::Status Show(const LayoutFlags& flags, const Layout& layout, const std::str
          {"erasure", coded ? Json(code) : Json(nullptr)},
          {"stripe_width", layout.stripe_width},
          {"chunk_size", layout.chunk_size},
-         {"compress", "none"},
+         {"compress", codec},
          {"writable", survival.writable},
          {"survives", Json::Object{{"targets", survival.targets}, {"hosts", survival.hosts}}}});
     return absl::OkStatus();
@@ -77,6 +78,7 @@ absl::Status Show(const LayoutFlags& flags, const Layout& layout, const std::str
                                                         : absl::StrCat(layout.stripe_width)}};
   }
   table.push_back({"Chunk size:", FormatSize(layout.chunk_size)});
+  table.push_back({"Compression:", codec});
   table.push_back({"Survives:", survival.Describe()});
   std::cout << FormatTable(table);
   return absl::OkStatus();
@@ -89,11 +91,11 @@ absl::Status CheckChange(const LayoutFlags& flags) {
   if (flags.erasure && flags.stripe_width > 0) {
     return UsageError("a stripe of --erasure K+M is K+M targets wide: leave --stripe-width out");
   }
-  if (flags.compress == "zstd") return Error(ENOTSUP, "--compress zstd is not supported yet");
   if (!flags.copies && !flags.erasure && !flags.stripe_width && !flags.chunk_size &&
       !flags.compress && !flags.apply) {
     return UsageError(
-        "say what to change, with --copies, --erasure, --stripe-width, --chunk-size or --apply");
+        "say what to change, with --copies, --erasure, --stripe-width, --chunk-size, "
+"--compress or --apply");
   }
   const uint64_t chunk_size = flags.chunk_size.value_or(kDefaultChunkSize);
   if (!std::has_single_bit(chunk_size) || chunk_size < kMinChunkSize ||
@@ -122,6 +124,7 @@ absl::StatusOr<Layout> Changed(Layout layout, const LayoutFlags& flags) {
   }
   layout.stripe_width = flags.stripe_width.value_or(layout.stripe_width);
   layout.chunk_size = flags.chunk_size.value_or(layout.chunk_size);
+  if (flags.compress) layout.codec = flags.compress == "zstd" ? Codec::kZstd : Codec::kNone;
   if (layout.data_shards == 0 || layout.stripe_width == 0) return layout;
   return Error(EINVAL, Quote(flags.path) +
                            " has an erasure code, which fixes the width of its "
@@ -191,10 +194,10 @@ Command SetCommand() {
               {"--stripe-width N", "How many targets take turns; 0 means all, up to 8",
                Number{&flags->stripe_width, 0, kMaxStripeWidth}},
               {"--chunk-size SIZE", "A power of two from 64K to 4M", Size{&flags->chunk_size}},
+              {"--compress CODEC", "zstd or none", Text{&flags->compress, {"zstd", "none"}}},
               {"--apply", "Give all under PATH this layout, and convert its data",
                Switch{&flags->apply}},
               {"--json", "Print JSON", Switch{&flags->json}},
-              {"--compress CODEC", "", Text{&flags->compress, {"zstd", "none"}}},
           },
       .run = [flags](const std::string& cluster) { return Set(*flags, cluster); },
   };
@@ -205,7 +208,7 @@ Command SetCommand() {
 Command LayoutCommand() {
   return {
       .name = "layout",
-      .summary = "Show or change how data is striped and protected",
+      .summary = "Show or change how data is striped, protected and compressed",
       .example =
           "millrace layout set /mnt/data/scratch --copies 1\nmillrace layout get /mnt/data/scratch",
       .subcommands = {GetCommand(), SetCommand()},

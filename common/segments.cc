@@ -20,53 +20,63 @@ Segment CutToFit(const Segment& segment, ByteRange plain) {
 }  // namespace
 
 std::optional<SegmentTable> SegmentTable::FromProto(const proto::Segments& wire) {
-  const size_t count = wire.plain_lengths_size();
-  if (count == 0 || count > kMaxSegments ||
-      wire.stored_lengths_size() != wire.plain_lengths_size() ||
+  if (wire.plain_lengths().empty() || wire.stored_lengths_size() != wire.plain_lengths_size() ||
       wire.plain_begin() > kMaxBlobSize || wire.stored_begin() > wire.plain_begin()) {
     return std::nullopt;
   }
   SegmentTable table;
-  table.segments_.reserve(count);
-  Segment segment{.plain = {wire.plain_begin(), 0}, .stored = {wire.stored_begin(), 0}};
+  table.begin_ = {static_cast<uint32_t>(wire.plain_begin()),
+                  static_cast<uint32_t>(wire.stored_begin())};
   for (int i = 0; i < wire.plain_lengths_size(); ++i) {
-    segment = {.plain = {segment.plain.end(), wire.plain_lengths(i)},
-               .stored = {segment.stored.end(), wire.stored_lengths(i)}};
-    if (segment.stored.length == 0 || segment.stored.length > segment.plain.length ||
-        (segment.is_compressed() && segment.plain.length > kSegmentSize)) {
+    const uint32_t plain = wire.plain_lengths(i);
+    const uint32_t stored = wire.stored_lengths(i);
+    if (stored == 0 || stored > plain || plain > kMaxBlobSize - table.plain().end() ||
+        (stored < plain && (plain < kMinSegmentSize || plain > kMaxSegmentSize))) {
       return std::nullopt;
     }
-    table.segments_.push_back(segment);
+    table.Append(plain, stored);
   }
-  if (segment.plain.end() > kMaxBlobSize) return std::nullopt;
   return table;
 }
 
 void SegmentTable::ToProto(proto::Segments& wire) const {
   wire.Clear();
-  wire.set_plain_begin(plain().offset);
-  wire.set_stored_begin(stored().offset);
-  for (const Segment& segment : segments_) {
-    wire.add_plain_lengths(segment.plain.length);
-    wire.add_stored_lengths(segment.stored.length);
+  wire.set_plain_begin(begin_.plain);
+  wire.set_stored_begin(begin_.stored);
+  for (size_t i = 0; i < size(); ++i) {
+    wire.add_plain_lengths((*this)[i].plain.length);
+    wire.add_stored_lengths((*this)[i].stored.length);
   }
 }
 
 void SegmentTable::Append(uint64_t plain_length, uint64_t stored_length) {
   if (plain_length == 0) return;
-  if (plain_length == stored_length && !segments_.empty() && !segments_.back().is_compressed()) {
-    segments_.back().plain.length += plain_length;
-    segments_.back().stored.length += stored_length;
-  } else {
-    segments_.push_back(
-        {.plain = {plain().end(), plain_length}, .stored = {stored().end(), stored_length}});
+  const Mark end{static_cast<uint32_t>(plain().end() + plain_length),
+                 static_cast<uint32_t>(stored().end() + stored_length)};
+  if (plain_length == stored_length && !ends_.empty() && !(*this)[size() - 1].is_compressed()) {
+    ends_.pop_back();
   }
+  ends_.push_back(end);
+}
+
+bool SegmentTable::Extend(const SegmentTable& next) {
+  if (ends_.empty()) begin_ = next.begin_;
+  for (size_t i = 0; i < next.size(); ++i) {
+    const Segment segment = next[i];
+    if (i == 0 && !ends_.empty() && segment == (*this)[size() - 1]) continue;
+    if (segment.plain.offset != plain().end() || segment.stored.offset != stored().end()) {
+      return false;
+    }
+    Append(segment.plain.length, segment.stored.length);
+  }
+  return true;
 }
 
 SegmentTable SegmentTable::TakeFront(uint64_t stored_length) {
   SegmentTable front;
   SegmentTable rest;
-  for (const Segment& segment : segments_) {
+  for (size_t i = 0; i < size(); ++i) {
+    const Segment segment = (*this)[i];
     const uint64_t taken = std::min(segment.stored.length, stored_length);
     stored_length -= taken;
     if (segment.is_compressed()) {
@@ -88,38 +98,36 @@ bool SegmentTable::Covers(ByteRange plain) const {
 }
 
 SegmentTable SegmentTable::Slice(ByteRange plain) const {
+  const auto [first, end] = Overlapping(plain);
+  const Segment head = CutToFit((*this)[first], plain);
+  const Segment tail = CutToFit((*this)[end - 1], plain);
   SegmentTable slice;
-  for (const Segment& segment : Overlapping(plain)) {
-    slice.segments_.push_back(CutToFit(segment, plain));
-  }
+  slice.begin_ = {static_cast<uint32_t>(head.plain.offset),
+                  static_cast<uint32_t>(head.stored.offset)};
+  slice.ends_.assign(ends_.data() + first, ends_.data() + end);
+  slice.ends_.back() = {static_cast<uint32_t>(tail.plain.end()),
+                        static_cast<uint32_t>(tail.stored.end())};
   return slice;
 }
 
 ByteRange SegmentTable::StoredFor(ByteRange plain) const {
-  const std::span<const Segment> needed = Overlapping(plain);
-  const uint64_t begin = CutToFit(needed.front(), plain).stored.offset;
-  return {begin, CutToFit(needed.back(), plain).stored.end() - begin};
+  const auto [first, end] = Overlapping(plain);
+  const uint64_t begin = CutToFit((*this)[first], plain).stored.offset;
+  return {begin, CutToFit((*this)[end - 1], plain).stored.end() - begin};
 }
 
-ByteRange SegmentTable::plain() const {
-  if (segments_.empty()) return {};
-  const uint64_t begin = segments_.front().plain.offset;
-  return {begin, segments_.back().plain.end() - begin};
+Segment SegmentTable::Between(size_t first, size_t end) const {
+  const Mark from = first == 0 ? begin_ : ends_[first - 1];
+  const Mark to = end == 0 ? begin_ : ends_[end - 1];
+  return {.plain = {from.plain, to.plain - from.plain},
+          .stored = {from.stored, to.stored - from.stored}};
 }
 
-ByteRange SegmentTable::stored() const {
-  if (segments_.empty()) return {};
-  const uint64_t begin = segments_.front().stored.offset;
-  return {begin, segments_.back().stored.end() - begin};
-}
-
-std::span<const Segment> SegmentTable::Overlapping(ByteRange plain) const {
+std::pair<size_t, size_t> SegmentTable::Overlapping(ByteRange plain) const {
   CHECK(plain.length != 0 && Covers(plain));
-  const auto first = std::ranges::partition_point(
-      segments_, [&](const Segment& segment) { return segment.plain.end() <= plain.offset; });
-  const auto last = std::ranges::partition_point(
-      segments_, [&](const Segment& segment) { return segment.plain.offset < plain.end(); });
-  return {first, last};
+  const auto first = std::ranges::upper_bound(ends_, plain.offset, {}, &Mark::plain);
+  const auto last = std::ranges::lower_bound(ends_, plain.end(), {}, &Mark::plain);
+  return {first - ends_.begin(), last + 1 - ends_.begin()};
 }
 
 }  // namespace millrace

@@ -64,7 +64,8 @@ template <typename Record>
 bool IsWellFormed(const Record& blob) {
   const Stripes stripes = Stripes::Of(blob);
   const auto targets = static_cast<uint32_t>(blob.targets_size());
-  if (!stripes.IsValid()) return false;
+  if (!stripes.IsValid() || blob.plain_size() > kMaxBlobSize) return false;
+  if (blob.plain_size() != 0 && blob.plain_size() <= blob.size()) return false;
   if (stripes.is_coded()) return blob.copies() == 1 && targets == stripes.stripe_chunks();
   return blob.copies() > 0 && blob.copies() <= kMaxCopies && targets > 0 &&
          targets % blob.copies() == 0 && targets / blob.copies() <= kMaxStripeWidth;
@@ -96,7 +97,8 @@ uint32_t LossesSurvived(const Record& blob) {
 template <typename Layout>
 bool SameLayout(const Layout& one, const Layout& other) {
   return one.copies() == other.copies() && one.stripe_width() == other.stripe_width() &&
-         one.chunk_size() == other.chunk_size() && one.data_shards() == other.data_shards();
+         one.chunk_size() == other.chunk_size() && one.data_shards() == other.data_shards() &&
+ one.codec() == other.codec();
 }
 
 // How many distinct targets a stripe of this layout needs.

@@ -71,7 +71,7 @@ def test_wrong_usage_exits_with_2_and_does_nothing(scratch, line, words):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("layout set millrace:/// --compress zstd", "not supported yet"),
+        ("layout set millrace:/// --compress lz4", "zstd"),
         ("mount . --cache-dir d", "not supported yet"),
         ("status", "MILLRACE_CLUSTER"),
         ("status --cluster nowhere", "nowhere"),

@@ -1,7 +1,6 @@
 #include "client/bulk/pack.h"
 
 #include <algorithm>
-#include <array>
 
 #include "common/error.h"
 #include "common/limits.h"
@@ -14,19 +13,19 @@ constexpr size_t kLargestInline = kFrameSize / 2;
 constexpr uint64_t kStream = UINT64_MAX;
 
 // There are several blobs if a target failed on the way.
-void Place(const proto::Extent& extent, const NewBlobs& blobs, proto::TreeEntry& file) {
+void Place(const proto::Extent& extent, std::span<const blob::EncodedBlob> blobs, proto::TreeEntry& file) {
   uint64_t blob_start = 0;
-  for (const proto::NewBlob& blob : blobs) {
+  for (const blob::EncodedBlob& blob : blobs) {
     const uint64_t begin = std::max(extent.blob_offset(), blob_start);
-    const uint64_t end = std::min(extent.blob_offset() + extent.length(), blob_start + blob.size());
+    const uint64_t end = std::min(extent.blob_offset() + extent.length(), blob_start + blob.plain_size());
     if (begin < end) {
       proto::Extent& part = *file.add_extents();
       part.set_offset(extent.offset() + (begin - extent.blob_offset()));
       part.set_length(end - begin);
-      part.set_blob(blob.id());
+      part.set_blob(blob.written.id.value());
       part.set_blob_offset(begin - blob_start);
     }
-    blob_start += blob.size();
+    blob_start += blob.plain_size();
   }
 }
 
@@ -37,8 +36,7 @@ Pack::Pack(const DataPath& path, Context& context, const proto::Layout& layout)
       layout_(layout),
       registration_(path.metadata.session().registration()),
       allocator_(path.allocations.For(context, layout, registration_)),
-      writer_(path.targets, *allocator_, path.write_behind,
-              std::clamp(layout.chunk_size(), kMinChunkSize, kMaxChunkSize), layout.data_shards()) {
+      writer_(path.targets, *allocator_, path.write_behind, layout) {
 }
 
 absl::Status Pack::Add(proto::TreeEntry& file, uint64_t offset, std::span<const char> bytes) {
@@ -50,8 +48,8 @@ absl::Status Pack::Add(proto::TreeEntry& file, uint64_t offset, std::span<const 
     last->set_data(std::string_view(bytes.data(), bytes.size()));
   } else {
     if (last == nullptr || last->blob() != kStream || last->offset() + last->length() != offset) {
-      static constexpr std::array<char, kFrameSize> kPadding{};
-      RETURN_IF_ERROR(Append(std::span(kPadding).first(RoundUp(size(), kFrameSize) - size())));
+      if (failure_.ok()) failure_ = writer_.EndFrame(context_.patience);
+      RETURN_IF_ERROR(failure_);
       last = file.add_extents();
       last->set_offset(offset);
       last->set_blob(kStream);
@@ -74,18 +72,14 @@ absl::Status Pack::Finish(TreeEntries& files, NewBlobs& blobs) {
   if (failure_.ok()) failure_ = writer_.Finish(context_.patience);
   RETURN_IF_ERROR(failure_);
   context_.patience.NoteProgress();
-  for (const blob::WrittenBlob& written : writer_.TakeBlobs()) {
-    proto::NewBlob& blob = *blobs.Add();
-    blob.set_id(written.id.value());
-    blob.set_size(written.size);
-    blob.set_has_surplus(written.has_surplus);
-  }
+  const std::vector<blob::EncodedBlob> written = writer_.TakeBlobs();
+  for (const blob::EncodedBlob& blob : written) blob.ToProto(*blobs.Add());
   for (proto::TreeEntry& file : files) {
     google::protobuf::RepeatedPtrField<proto::Extent> extents;
     extents.Swap(file.mutable_extents());
     for (proto::Extent& extent : extents) {
       if (extent.blob() == kStream) {
-        Place(extent, blobs, file);
+        Place(extent, written, file);
       } else {
         *file.add_extents() = std::move(extent);
       }

@@ -8,7 +8,7 @@
 #include <memory>
 #include <span>
 
-#include "blob/writer.h"
+#include "blob/encoder.h"
 #include "client/files/data_path.h"
 #include "common/stripes.h"
 
@@ -42,7 +42,7 @@ class Pack {
   const proto::Layout layout_;
   const uint64_t registration_;
   const std::unique_ptr<blob::Allocator> allocator_;
-  blob::Writer writer_;
+  blob::Encoder writer_;
   absl::Status failure_;
 };
 

@@ -45,8 +45,7 @@ absl::Status Join(const proto::TreeEntry& file, const Blobs& blobs, Group& group
 }
 
 // What cannot be read stays where it is. If it has been deleted meanwhile, nothing is amiss.
-absl::Status Rewrite(const DataPath& path, Context& context, const Group& group,
-                     absl::Status& unread) {
+absl::Status Rewrite(const DataPath& path, Context& context, const Group& group, Rewriting when, absl::Status& unread) {
   if (group.files.empty()) return absl::OkStatus();
   context.patience.NoteProgress();
   const RangeRead read(path.targets, group.ranges);
@@ -78,13 +77,19 @@ absl::Status Rewrite(const DataPath& path, Context& context, const Group& group,
   if (call.entries().empty()) return absl::OkStatus();
   RETURN_IF_ERROR(pack.Finish(*call.mutable_entries(), *call.mutable_blobs()));
   const NewBlobs blobs = call.blobs();
+  if (when == Rewriting::kIfItShrinks && std::ranges::none_of(blobs, &proto::NewBlob::has_segments)) {
+    pack.Abandon(blobs);
+    return absl::OkStatus();
+  }
   const absl::Status done =
       path.metadata.Ask(context, std::move(request), pack.registration()).status();
   if (!done.ok() && !Patience::RanOut(done)) pack.Abandon(blobs);
   return done;
 }
 
-absl::Status RewritePage(const DataPath& path, Context& context, const proto::TreePage& page) {
+}  // namespace
+
+absl::Status RewriteFiles(const DataPath& path, Context& context, const proto::TreePage& page, Rewriting when) {
   Blobs blobs;
   for (const proto::BlobRecord& record : page.blobs()) blobs[record.id()] = &record;
   absl::Status unread;
@@ -93,15 +98,13 @@ absl::Status RewritePage(const DataPath& path, Context& context, const proto::Tr
     if (group.bytes >= kPackBytes || group.ranges.size() >= kPackExtents ||
         (!group.files.empty() &&
          !SameLayout(file.attr().layout(), group.files.front()->attr().layout()))) {
-      RETURN_IF_ERROR(Rewrite(path, context, std::exchange(group, {}), unread));
+      RETURN_IF_ERROR(Rewrite(path, context, std::exchange(group, {}), when, unread));
     }
     RETURN_IF_ERROR(Join(file, blobs, group));
   }
-  RETURN_IF_ERROR(Rewrite(path, context, group, unread));
+  RETURN_IF_ERROR(Rewrite(path, context, group, when, unread));
   return ErrnoOf(unread) == ENOENT ? absl::OkStatus() : unread;
 }
-
-}  // namespace
 
 absl::StatusOr<bool> RewriteSparsePacks(const DataPath& path, Context& context,
                                         absl::FunctionRef<bool()> stop) {
@@ -113,7 +116,7 @@ absl::StatusOr<bool> RewriteSparsePacks(const DataPath& path, Context& context,
     ASSIGN_OR_RETURN(const Answer answer, path.metadata.Ask(context, std::move(request)));
     const proto::TreePage& page = answer.response.tree_page();
     if (!page.entries().empty()) {
-      RETURN_IF_ERROR(RewritePage(path, context, page));
+      RETURN_IF_ERROR(RewriteFiles(path, context, page, Rewriting::kAlways));
     } else if (page.finished() || ++foreign == kMaxForeignPacks) {
       return foreign == 0;
     }

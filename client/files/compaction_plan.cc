@@ -7,7 +7,7 @@ std::vector<Rewrite> PlanCompaction(const ExtentMap& map,
   const auto holds_space = [&](const Extent& extent) {
     if (extent.blob == nullptr) return false;
     const auto live = live_bytes.find(extent.blob->id);
-    return live != live_bytes.end() && 2 * live->second < extent.blob->size;
+    return live != live_bytes.end() && 2 * live->second < extent.blob->plain_size;
   };
 
   std::vector<Rewrite> plan;

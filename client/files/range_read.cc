@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "common/limits.h"
+#include "blob/codec.h"
 
 namespace millrace::client {
 namespace {
@@ -43,9 +44,19 @@ RangeRead::RangeRead(blob::Targets& targets, std::vector<FileRange> ranges, int 
     for (const Extent& extent : range.map->Overlapping(range.offset, range.end())) {
       if (extent.blob == nullptr) continue;
       const uint64_t begin = std::max(extent.offset, range.offset);
+      const uint64_t end = std::min(extent.end(), range.end());
+      if (begin >= end) continue;
+      if (extent.segments != nullptr) {
+        const ByteRange plain = extent.PlainFor(begin, end);
+        SegmentTable slice = extent.segments->Slice(plain);
+        if (slice.saves_room()) {
+          decodings_[wanted.size()] = std::make_unique<Decoding>(std::move(slice), plain);
+        }
+      }
+      const ByteRange stored = extent.StoredFor(begin, end);
       wanted.push_back({.blob = extent.blob,
-                        .offset = extent.blob_offset + (begin - extent.offset),
-                        .length = std::min(extent.end(), range.end()) - begin,
+                        .offset = stored.offset,
+                        .length = stored.length,
                         .grant = extent.grant});
     }
   }
@@ -58,6 +69,7 @@ absl::Status RangeRead::Await(Patience& patience) const {
 
 absl::Status RangeRead::Collect(size_t index, uint64_t from, uint64_t to, Bytes& bytes) const {
   const FileRange& range = ranges_[index];
+  if (from == to) return absl::OkStatus();
   bytes.owners.push_back(range.map);
   bytes.owners.push_back(read_);
   size_t next_blob_range = first_blob_range_[index];
@@ -73,7 +85,7 @@ absl::Status RangeRead::Collect(size_t index, uint64_t from, uint64_t to, Bytes&
       continue;
     }
     pieces.clear();
-    RETURN_IF_ERROR(read_->Collect(blob_range, pieces));
+    RETURN_IF_ERROR(CollectPlain(blob_range, pieces, bytes));
     uint64_t offset = std::max(extent.offset, range.offset);
     for (const std::span<const char> piece : pieces) {
       AppendClipped(piece, offset, from, to, bytes);
@@ -83,6 +95,21 @@ absl::Status RangeRead::Collect(size_t index, uint64_t from, uint64_t to, Bytes&
   AppendZeros(to - done, bytes);
   bytes.size += to - from;
   return absl::OkStatus();
+}
+
+absl::Status RangeRead::CollectPlain(size_t blob_range, std::vector<std::span<const char>>& pieces,
+                                     Bytes& bytes) const {
+  RETURN_IF_ERROR(read_->Collect(blob_range, pieces));
+  const auto found = decodings_.find(blob_range);
+  if (found == decodings_.end()) return absl::OkStatus();
+  Decoding& it = *found->second;
+  std::call_once(it.once, [&] {
+    it.bytes = std::make_shared_for_overwrite<char[]>(it.plain.length);
+    it.status = blob::DecodeSegments(it.slice, it.plain, pieces, it.bytes.get());
+  });
+  pieces.assign(1, {it.bytes.get(), it.plain.length});
+  bytes.owners.push_back(it.bytes);
+  return it.status;
 }
 
 }  // namespace millrace::client

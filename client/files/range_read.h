@@ -5,9 +5,11 @@
 #include <memory>
 #include <span>
 #include <vector>
+#include <mutex>
 
 #include "blob/read.h"
 #include "client/metadata/node.h"
+#include "absl/container/flat_hash_map.h"
 
 namespace millrace::client {
 
@@ -47,9 +49,23 @@ class RangeRead {
   const FileRange& range(size_t index) const { return ranges_[index]; }
 
  private:
+  // A blob range with compressed segments. It is decoded whole, when it is first collected.
+  struct Decoding {
+    SegmentTable slice;
+    ByteRange plain;
+    std::once_flag once;
+    absl::Status status;
+    std::shared_ptr<char[]> bytes;
+  };
+
+  // Appends the plain bytes of a blob range to `pieces`, and their owner to `bytes`.
+  absl::Status CollectPlain(size_t blob_range, std::vector<std::span<const char>>& pieces,
+                            Bytes& bytes) const;
+
   std::vector<FileRange> ranges_;
   std::vector<size_t> first_blob_range_;  // Of each file range.
   std::shared_ptr<blob::Read> read_;      // Null if no range touches a blob.
+  absl::flat_hash_map<size_t, std::unique_ptr<Decoding>> decodings_;  // By blob range.
 };
 
 }  // namespace millrace::client

@@ -19,8 +19,7 @@ constexpr uint64_t kAppendRun = 256 * kKiB;
 WriteBatch::WriteBatch(const DataPath& path, const Context& context, const proto::Attr& file,
                        bool append, uint64_t registration)
     : path_(path),
-      chunk_size_(std::clamp(file.layout().chunk_size(), kMinChunkSize, kMaxChunkSize)),
-      data_shards_(file.layout().data_shards()),
+      layout_(file.layout()),
       append_(append),
       registration_(registration),
       request_(context.NewRequest()),
@@ -40,7 +39,7 @@ absl::Status WriteBatch::Add(uint64_t offset, std::span<const char> bytes, Patie
     inline_.append(bytes.data(), bytes.size());
   } else {
     if (!writer_) {
-      writer_.emplace(path_.targets, *allocator_, path_.write_behind, chunk_size_, data_shards_);
+      writer_.emplace(path_.targets, *allocator_, path_.write_behind, layout_);
       if (absl::Status moved = writer_->Append(inline_, patience); !moved.ok()) {
         writer_.reset();
         return moved;
@@ -88,15 +87,12 @@ void WriteBatch::Abandon() {
 }
 
 void WriteBatch::ListBlobExtents(proto::Commit& commit) {
-  const std::vector<blob::WrittenBlob> blobs = writer_->TakeBlobs();
+  const std::vector<blob::EncodedBlob> blobs = writer_->TakeBlobs();
   uint64_t durable = 0;
-  for (const blob::WrittenBlob& blob : blobs) {
-    proto::NewBlob& entry = *commit.add_blobs();
-    entry.set_id(blob.id.value());
-    entry.set_size(blob.size);
-    entry.set_has_surplus(blob.has_surplus);
-    durable += blob.size;
-    committing_.push_back(blob.id);
+  for (const blob::EncodedBlob& blob : blobs) {
+    blob.ToProto(*commit.add_blobs());
+    durable += blob.plain_size();
+    committing_.push_back(blob.written.id);
   }
   auto blob = blobs.begin();
   uint64_t blob_start = 0;  // In the stream.
@@ -104,11 +100,11 @@ void WriteBatch::ListBlobExtents(proto::Commit& commit) {
     const uint64_t run_end = run.stream_offset + run.length;
     if (append_ && run_end > durable) break;
     for (uint64_t at = run.stream_offset; at < std::min(run_end, durable);) {
-      for (; at >= blob_start + blob->size; ++blob) blob_start += blob->size;
+      for (; at >= blob_start + blob->plain_size(); ++blob) blob_start += blob->plain_size();
       proto::Extent& extent = *commit.add_extents();
       extent.set_offset(run.offset + (at - run.stream_offset));
-      extent.set_length(std::min(run_end, blob_start + blob->size) - at);
-      extent.set_blob(blob->id.value());
+      extent.set_length(std::min(run_end, blob_start + blob->plain_size()) - at);
+      extent.set_blob(blob->written.id.value());
       extent.set_blob_offset(at - blob_start);
       at += extent.length();
     }

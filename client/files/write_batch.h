@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "blob/writer.h"
+#include "blob/encoder.h"
 #include "client/files/data_path.h"
 
 namespace millrace::client {
@@ -55,8 +55,7 @@ class WriteBatch {
   void ListBlobExtents(proto::Commit& commit);
 
   const DataPath& path_;
-  const uint32_t chunk_size_;
-  const uint32_t data_shards_;
+  const proto::Layout layout_;
   const bool append_;
   const uint64_t registration_;
   proto::Request request_;
@@ -66,7 +65,7 @@ class WriteBatch {
   std::vector<BlobId> committing_;
   std::string inline_;  // The stream, until it outgrows this and moves into writer_.
   std::unique_ptr<blob::Allocator> allocator_;
-  std::optional<blob::Writer> writer_;
+  std::optional<blob::Encoder> writer_;
 };
 
 }  // namespace millrace::client

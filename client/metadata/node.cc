@@ -19,6 +19,18 @@ absl::StatusOr<NodePtr> TakeNode(proto::Node& wire) {
 
 }  // namespace
 
+bool Extent::FitsBlob() const {
+  if (blob_offset > blob->plain_size || length > blob->plain_size - blob_offset) return false;
+  if (segments == nullptr) return !blob->is_compressed();
+  return length != 0 && segments->Covers({blob_offset, length}) &&
+         segments->stored().end() <= blob->size;
+}
+
+std::shared_ptr<const SegmentTable> ShareSegments(const proto::Segments& wire) {
+  std::optional<SegmentTable> table = SegmentTable::FromProto(wire);
+  return table ? std::make_shared<const SegmentTable>(*std::move(table)) : nullptr;
+}
+
 absl::StatusOr<ExtentMapPtr> ExtentMap::FromProto(const proto::ExtentList& list) {
   absl::flat_hash_map<uint64_t, std::shared_ptr<const blob::Blob>> blobs;
   for (const proto::BlobRecord& record : list.blobs()) {
@@ -37,10 +49,8 @@ absl::StatusOr<ExtentMapPtr> ExtentMap::FromProto(const proto::ExtentList& list)
                   .blob_offset = wire.blob_offset(),
                   .data = wire.data(),
                   .grant = Grant::FromProto(wire.grant())};
-    const bool has_bytes = extent.blob != nullptr
-                               ? extent.blob_offset <= extent.blob->size &&
-                                     extent.length <= extent.blob->size - extent.blob_offset
-                               : extent.length == extent.data.size();
+    if (wire.has_segments()) extent.segments = ShareSegments(wire.segments());
+    const bool has_bytes = extent.blob != nullptr ? extent.FitsBlob() : extent.length == extent.data.size();
     if (!has_bytes || extent.offset < previous_end || extent.offset > kMaxFileSize) {
       return Error(EIO, "metad sent a malformed list of extents");
     }
@@ -57,8 +67,10 @@ std::span<const Extent> ExtentMap::Overlapping(uint64_t from, uint64_t to) const
 
 size_t ExtentMap::MemoryUsed() const {
   size_t bytes = sizeof *this;
-  for (const Extent& extent : extents)
+  for (const Extent& extent : extents) {
     bytes += sizeof extent + sizeof(blob::Blob) + extent.data.size();
+    if (extent.segments != nullptr) bytes += extent.segments->MemoryUsed();
+  }
   return bytes;
 }
 

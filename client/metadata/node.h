@@ -14,11 +14,23 @@
 #include "common/ids.h"
 #include "common/trust/grant.h"
 #include "proto/calls.pb.h"
+#include "common/segments.h"
 
 namespace millrace::client {
 
 struct Extent {
   uint64_t end() const { return offset + length; }
+
+  // Of an extent in a blob: where the file's [from, to) lies in it, and what is stored of that.
+  ByteRange PlainFor(uint64_t from, uint64_t to) const {
+    return {blob_offset + (from - offset), to - from};
+  }
+  ByteRange StoredFor(uint64_t from, uint64_t to) const {
+    return segments == nullptr ? PlainFor(from, to) : segments->StoredFor(PlainFor(from, to));
+  }
+
+  // Whether it lies within its blob, and has the segments that it needs.
+  bool FitsBlob() const;
 
   uint64_t offset = 0;
   uint64_t length = 0;
@@ -26,7 +38,11 @@ struct Extent {
   uint64_t blob_offset = 0;
   std::string data;
   Grant grant = {};
+  std::shared_ptr<const SegmentTable> segments = nullptr;  // If the blob is compressed.
 };
+
+// Null unless they are well formed.
+std::shared_ptr<const SegmentTable> ShareSegments(const proto::Segments& wire);
 
 // The extents in [begin, end) of one version of a file.
 struct ExtentMap {

@@ -96,14 +96,14 @@ void CountShares(const client::ExtentMap& map, uint64_t from, std::map<TargetId,
       inline_bytes += length;
       continue;
     }
-    const uint64_t offset = extent.blob_offset + (begin - extent.offset);
-    for (const blob::ChunkPart& part : extent.blob->Split(offset, length)) {
+    const ByteRange stored = extent.StoredFor(begin, begin + length);
+    for (const blob::ChunkPart& part : extent.blob->Split(stored.offset, stored.length)) {
       for (const TargetId target : extent.blob->TargetsOf(part.chunk)) shares[target] += part.take;
     }
     // Parity counts in proportion.
     const blob::Blob& blob = *extent.blob;
     for (const TargetId target : std::span(blob.targets).last(blob.parity_shards)) {
-      shares[target] += length / blob.data_shards;
+      shares[target] += stored.length / blob.data_shards;
     }
   }
 }

@@ -18,7 +18,8 @@ FileInfo InfoOf(const proto::Attr& attr) {
           .layout = {.copies = attr.layout().copies(),
                      .stripe_width = attr.layout().stripe_width(),
                      .chunk_size = attr.layout().chunk_size(),
-                     .data_shards = attr.layout().data_shards()}};
+                     .data_shards = attr.layout().data_shards(),
+.codec = static_cast<Codec>(attr.layout().codec())}};
 }
 
 proto::Layout ProtoOf(const Layout& layout) {
@@ -27,6 +28,7 @@ proto::Layout ProtoOf(const Layout& layout) {
   result.set_stripe_width(layout.stripe_width);
   result.set_chunk_size(layout.chunk_size);
   result.set_data_shards(layout.data_shards);
+  result.set_codec(static_cast<proto::Codec>(layout.codec));
   return result;
 }
 

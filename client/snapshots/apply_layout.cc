@@ -12,6 +12,7 @@
 #include "common/error.h"
 #include "common/stripes.h"
 #include "common/text.h"
+#include "client/bulk/recompress.h"
 
 namespace millrace::client {
 namespace {
@@ -90,6 +91,17 @@ absl::Status SetLayouts(Metadata& metadata, Context& context, InodeId root,
   return setter.AwaitAllBut(0);
 }
 
+absl::Status Recompress(const DataPath& path, Context& context, InodeId root, proto::Codec codec) {
+  ASSIGN_OR_RETURN(const auto view, ViewOf(path.metadata, context, root));
+  Recompressor recompressor(path, context, codec);
+  for (bool finished = false; !finished;) {
+    ASSIGN_OR_RETURN(const proto::TreePage page, view->Next(context));
+    RETURN_IF_ERROR(recompressor.Add(page));
+    finished = page.finished();
+  }
+  return recompressor.Flush();
+}
+
 absl::Status OrderConversions(Metadata& metadata, Context& context, InodeId root) {
   ASSIGN_OR_RETURN(const auto view, ViewOf(metadata, context, root));
   for (bool finished = false; !finished;) {
@@ -118,6 +130,7 @@ absl::Status ApplyLayout(FileSystem& files, Context& context, InodeId root,
   const absl::Status set = SetLayouts(metadata, context, root, layout, progress);
   metadata.session().Settle();
   RETURN_IF_ERROR(set);
+  RETURN_IF_ERROR(Recompress(files.data_path(), context, root, layout.codec()));
   return OrderConversions(metadata, context, root);
 }
 

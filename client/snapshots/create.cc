@@ -28,8 +28,9 @@ absl::StatusOr<std::unique_ptr<Handle>> NewManifestFile(FileSystem& files, Conte
   return files.OpenCreated(context, std::move(node), O_WRONLY);
 }
 
-// The manifest must survive whatever its files do.
-absl::Status RaiseCopies(FileSystem& files, Context& context, const Handle& manifest,
+// The manifest must survive whatever its files do. And it is not compressed, since a grant for one
+// tiny file in it would then reach its neighbours.
+absl::Status FitLayout(FileSystem& files, Context& context, const Handle& manifest,
                          const proto::TreePage& page) {
   proto::SetAttr call;
   proto::Layout& layout = *call.mutable_layout() = manifest.LastKnown()->attr.layout();
@@ -37,8 +38,10 @@ absl::Status RaiseCopies(FileSystem& files, Context& context, const Handle& mani
   for (const proto::BlobRecord& blob : page.blobs()) {
     layout.set_copies(std::max(layout.copies(), LossesSurvived(blob) + 1));
   }
-  if (layout.copies() == before) return absl::OkStatus();
-  layout.clear_data_shards();  // There may be too few targets for a wider code.
+  if (layout.copies() == before && layout.codec() == proto::CODEC_NONE) return absl::OkStatus();
+  layout.clear_codec();
+  // There may be too few targets for a wider code.
+  if (layout.copies() != before) layout.clear_data_shards();
   call.set_inode(manifest.inode().value());
   return files.SetAttr(context, std::move(call)).status();
 }
@@ -66,7 +69,7 @@ absl::StatusOr<proto::Snapshot> CreateSnapshot(FileSystem& files, Context& conte
   for (bool finished = false; !finished;) {
     ASSIGN_OR_RETURN(const proto::TreePage page, view->Next(context));
     RETURN_IF_ERROR(builder.Add(page));
-    RETURN_IF_ERROR(RaiseCopies(files, context, *file, page));
+    RETURN_IF_ERROR(FitLayout(files, context, *file, page));
     RETURN_IF_ERROR(append(builder.TakePacked()));
     if (progress) progress(builder.files(), builder.bytes());
     finished = page.finished();

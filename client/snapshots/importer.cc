@@ -33,6 +33,7 @@ absl::Status Importer::Add(proto::TreeEntry entry) {
     entry.clear_extents();
     entry.clear_xattrs();
   }
+  for (proto::Extent& extent : *entry.mutable_extents()) extent.clear_segments();
 
   const uint64_t extents = entry.extents_size();
   const uint64_t bytes = entry.ByteSizeLong();

@@ -38,7 +38,8 @@ bool AppendPacked(const Extent& wanted, const ExtentMap& source, std::vector<Ext
     Extent& part = extents.emplace_back(Extent{.offset = wanted.offset + (at - wanted.blob_offset),
                                                .length = std::min(end, holder.end()) - at,
                                                .blob = holder.blob,
-                                               .grant = holder.grant});
+                                               .grant = holder.grant,
+.segments = holder.segments});
     if (holder.blob != nullptr) {
       part.blob_offset = holder.blob_offset + (at - holder.offset);
     } else {
@@ -47,6 +48,17 @@ bool AppendPacked(const Extent& wanted, const ExtentMap& source, std::vector<Ext
     at += part.length;
   }
   return at == end;
+}
+
+std::shared_ptr<const SegmentTable> TakeSegments(Fields& fields) {
+  proto::Segments wire;
+  wire.set_plain_begin(fields.Number());
+  wire.set_stored_begin(fields.Number());
+  for (uint64_t count = fields.Number(); count != 0 && fields.ok(); --count) {
+    wire.add_plain_lengths(fields.SmallNumber());
+    wire.add_stored_lengths(fields.SmallNumber());
+  }
+  return ShareSegments(wire);
 }
 
 }  // namespace
@@ -185,6 +197,9 @@ absl::Status Manifest::TakeTraits(uint64_t offset, Entry& entry) const {
   attr.mutable_layout()->set_stripe_width(fields.SmallNumber());
   attr.mutable_layout()->set_chunk_size(fields.SmallNumber());
   if (footer_.version >= 2) attr.mutable_layout()->set_data_shards(fields.SmallNumber());
+  if (footer_.version >= 4 && fields.Number() == proto::CODEC_ZSTD) {
+    attr.mutable_layout()->set_codec(proto::CODEC_ZSTD);
+  }
   attr.set_rdev(fields.Number());
   if (const std::string_view acl = fields.Bytes(); !acl.empty()) attr.set_access_acl(acl);
   if (const std::string_view acl = fields.Bytes(); !acl.empty()) attr.set_default_acl(acl);
@@ -271,6 +286,7 @@ absl::StatusOr<std::shared_ptr<const blob::Blob>> Manifest::BlobAt(uint64_t offs
     if (record.data_shards() != 0) record.set_parity_shards(fields.SmallNumber());
     record.set_first_chunk(fields.SmallNumber());
   }
+  if (footer_.version >= 4) record.set_plain_size(fields.Number());
   while (!fields.empty()) record.add_targets(fields.SmallNumber());
   absl::StatusOr<blob::Blob> blob = blob::Blob::FromProto(record);
   if (!fields.ok() || !blob.ok()) return Damaged("a blob's record");
@@ -296,12 +312,18 @@ absl::StatusOr<ExtentMapPtr> Manifest::Extents(const Entry& entry,
         ASSIGN_OR_RETURN(blob, BlobAt(source - 1));
       }
       extent.blob = blob;
-      if (const uint64_t tag = footer_.version >= 3 ? fields.Fixed<uint64_t>() : 0; tag != 0) {
-        extent.grant = Grant::Around(extent.blob_offset, extent.length);
+      const uint64_t tag = footer_.version >= 3 ? fields.Fixed<uint64_t>() : 0;
+      if (blob->is_compressed()) extent.segments = TakeSegments(fields);
+      if (!extent.FitsBlob()) return Damaged("an extent");
+      if (tag != 0) {
+        const ByteRange stored = extent.segments != nullptr
+                                     ? extent.segments->stored()
+                                     : ByteRange{extent.blob_offset, extent.length};
+        extent.grant = Grant::Around(stored.offset, stored.length);
         extent.grant.tag = tag;
       }
     }
-    const uint64_t room = source != 0 ? extent.blob->size : footer_.packed_size;
+    const uint64_t room = source != 0 ? extent.blob->plain_size : footer_.packed_size;
     if (!fields.ok() || gap > size - end || extent.length == 0 ||
         extent.length > size - extent.offset || extent.blob_offset > room ||
         extent.length > room - extent.blob_offset) {

@@ -6,9 +6,11 @@
 #include <bit>
 #include <numeric>
 #include <span>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
+#include "common/segments.h"
 
 namespace millrace::client {
 namespace {
@@ -34,6 +36,19 @@ bool PathIsLess(std::string_view a, bool a_is_directory, std::string_view b, boo
     return is_directory ? '/' : -1;
   };
   return next(a, a_is_directory) < next(b, b_is_directory);
+}
+
+absl::Status PutSegments(std::string& out, const proto::Segments& wire) {
+  const std::optional<SegmentTable> table = SegmentTable::FromProto(wire);
+  if (!table) return Malformed("segments that make no sense");
+  PutNumber(out, table->plain().offset);
+  PutNumber(out, table->stored().offset);
+  PutNumber(out, table->size());
+  for (size_t i = 0; i < table->size(); ++i) {
+    PutNumber(out, (*table)[i].plain.length);
+    PutNumber(out, (*table)[i].stored.length);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -68,6 +83,7 @@ void ManifestBuilder::AddBlob(const proto::BlobRecord& blob) {
   PutNumber(scratch_, blob.data_shards());
   if (blob.data_shards() != 0) PutNumber(scratch_, blob.parity_shards());
   PutNumber(scratch_, blob.first_chunk());
+  PutNumber(scratch_, blob.plain_size());
   // A small blob does not reach most of its columns. A code needs them all.
   const uint64_t chunks = DivideRoundingUp(blob.size(), std::max(blob.chunk_size(), 1U));
   const uint64_t used =
@@ -124,6 +140,7 @@ void ManifestBuilder::Describe(const proto::TreeEntry& entry, Directory inherite
     inherited.stripe_width = attr.layout().stripe_width();
     inherited.chunk_size = attr.layout().chunk_size();
     inherited.data_shards = attr.layout().data_shards();
+    inherited.codec = attr.layout().codec();
   }
   pending_.readers = {entry.directory(), attr.mode(), attr.uid(), attr.gid(), attr.access_acl()};
   PutNumber(head_, Traits(entry, inherited));
@@ -148,7 +165,7 @@ uint64_t ManifestBuilder::Traits(const proto::TreeEntry& entry, const Directory&
   const proto::Attr& attr = entry.attr();
   scratch_.clear();
   for (const uint32_t number : {attr.mode(), attr.uid(), attr.gid(), layout.copies,
-                                layout.stripe_width, layout.chunk_size, layout.data_shards}) {
+                                layout.stripe_width, layout.chunk_size, layout.data_shards, layout.codec}) {
     PutNumber(scratch_, number);
   }
   PutNumber(scratch_, attr.rdev());
@@ -194,6 +211,7 @@ absl::Status ManifestBuilder::AddExtents(const proto::TreeEntry& entry) {
       PutNumber(extents_, blob->second + 1);
       PutNumber(extents_, extent.blob_offset());
       PutFixed(extents_, extent.grant().tag());
+      if (extent.has_segments()) RETURN_IF_ERROR(PutSegments(extents_, extent.segments()));
     }
     pending_.end = extent.offset() + extent.length();
     pending_.mapped_bytes += extent.length();

@@ -50,6 +50,7 @@ class ManifestBuilder {
     uint32_t stripe_width = 0;
     uint32_t chunk_size = 0;
     uint32_t data_shards = 0;
+    uint32_t codec = 0;
   };
 
   // A clone's tiny files lie in the packed bytes, and a grant is for whole frames. So files share a

@@ -16,7 +16,7 @@ namespace millrace::client::manifest_format {
 
 static_assert(std::endian::native == std::endian::little);
 
-inline constexpr uint32_t kVersion = 3;
+inline constexpr uint32_t kVersion = 4;
 inline constexpr std::array<char, 8> kMagic = {'M', 'I', 'L', 'L', 'M', 'A', 'N', 'I'};
 inline constexpr int kEntryBits = 28;
 inline constexpr uint32_t kMaxEntries = uint32_t{1} << kEntryBits;

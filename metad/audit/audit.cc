@@ -14,6 +14,7 @@
 #include "metad/targets/redundancy.h"
 #include "metad/targets/sparse_packs.h"
 #include "proto/trees.pb.h"
+#include "metad/targets/segment_pages.h"
 
 namespace millrace::metad {
 namespace {
@@ -52,6 +53,7 @@ class Auditor {
   void ReadSnapshots();
   void CheckReferences();
   void CheckBlobs();
+  void CheckSegments();
   void CheckChunks(Inventory unclaimed);
 
   const View& view_;
@@ -73,7 +75,7 @@ Auditor::Blob* Auditor::Find(uint64_t blob, uint64_t holder) {
 void Auditor::NoteExtent(uint64_t file, const proto::ExtentRecord& extent) {
   Blob* const blob = extent.blob() == 0 ? nullptr : Find(extent.blob(), file);
   if (blob == nullptr) return;
-  if (extent.blob_offset() + extent.length() > blob->stored.record().size()) {
+  if (extent.blob_offset() + extent.length() > PlainSize(blob->stored.record())) {
     Fault("an extent of inode ", file, " ends beyond blob ", extent.blob());
   }
   blob->live_bytes += extent.length();
@@ -138,6 +140,24 @@ void Auditor::CheckReferences() {
   });
   for (const auto& [key, bytes] : references_) {
     Fault(key.second, " uses blob ", key.first, " without a reference");
+  }
+}
+
+void Auditor::CheckSegments() {
+  Read<proto::Segments>(Table::kSegments, [&](uint64_t id, uint64_t page, const auto&) {
+    const auto blob = blobs_.find(id);
+    if (blob == blobs_.end() || page >= SegmentPageCount(blob->second.stored.record())) {
+      Fault("blob ", id, " has segments that it does not need");
+    }
+  });
+  SegmentFinder finder(view_);
+  for (const auto& [id, blob] : blobs_) {
+    const proto::BlobRecord& record = blob.stored.record();
+    if (record.plain_size() == 0) continue;
+    const absl::StatusOr<SegmentTable> table = finder.Find(BlobId(id), {0, record.plain_size()});
+    if (!table.ok() || table->stored() != ByteRange{0, record.size()}) {
+      Fault("the segments of blob ", id, " do not describe it");
+    }
   }
 }
 
@@ -230,6 +250,7 @@ absl::StatusOr<Audit> Auditor::Run(const Inventory* inventory) {
   ReadSnapshots();
   CheckReferences();
   CheckBlobs();
+  CheckSegments();
   if (inventory != nullptr) CheckChunks(*inventory);
   for (const Table table : {Table::kNameless, Table::kUnlisted, Table::kDeferred, Table::kOrders,
                             Table::kAllocations, Table::kMoves}) {

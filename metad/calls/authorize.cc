@@ -101,10 +101,18 @@ absl::Status CheckNamedInodes(Call& call, const proto::Request& r) {
   return absl::OkStatus();
 }
 
+// The frames that hold the extent.
+Grant FramesOf(const proto::Extent& extent) {
+  if (!extent.has_segments()) return Grant::Around(extent.blob_offset(), extent.length());
+  uint64_t length = 0;
+  for (const uint32_t stored : extent.segments().stored_lengths()) length += stored;
+  return Grant::Around(extent.segments().stored_begin(), length);
+}
+
 void GrantEach(const Signer& signer, google::protobuf::RepeatedPtrField<proto::Extent>& extents) {
   for (proto::Extent& extent : extents) {
     if (extent.blob() == 0) continue;
-    signer.SignRead(BlobId(extent.blob()), Grant::Around(extent.blob_offset(), extent.length()))
+    signer.SignRead(BlobId(extent.blob()), FramesOf(extent))
         .ToProto(extent.mutable_grant());
   }
 }

@@ -24,7 +24,8 @@ absl::Status BlobSources::AddFresh(
     const google::protobuf::RepeatedPtrField<proto::NewBlob>& blobs) {
   for (const proto::NewBlob& blob : blobs) {
     fresh_.insert(BlobId(blob.id()));
-    if (blob.size() > kMaxBlobSize || !sizes_.emplace(BlobId(blob.id()), blob.size()).second) {
+    ASSIGN_OR_RETURN(const uint64_t size, CheckSegments(blob));
+    if (size > kMaxBlobSize || !sizes_.emplace(BlobId(blob.id()), size).second) {
       return Error(EINVAL, absl::StrCat("blob ", blob.id(), " is too large, or is named twice"));
     }
   }
@@ -56,7 +57,8 @@ absl::StatusOr<uint64_t> BlobSources::SizeOf(BlobId id) {
   }
   proto::StoredBlob blob;
   if (is_allowed) RETURN_IF_ERROR(FindBlob(view, id, blob).status());
-  return sizes_[id] = blob.record().size();
+  if (blob.record().plain_size() != 0) compressed_.insert(id);
+  return sizes_[id] = PlainSize(blob.record());
 }
 
 absl::Status BlobSources::Check(const proto::Extent& extent) {
@@ -71,12 +73,21 @@ absl::Status BlobSources::Check(const proto::Extent& extent) {
   if (!extent.data().empty() || !FitsWithin(extent.blob_offset(), extent.length(), size)) {
     return Error(EINVAL, "an extent lies outside the blobs that are committed with it");
   }
-  // Other files may lie in the same blob.
   const Signer* const signer = call_.tables.signer;
+  if (signer == nullptr || fresh_.contains(BlobId(extent.blob()))) return absl::OkStatus();
+  return CheckGrant(*signer, extent);
+}
+
+// Other files may lie in the same blob.
+absl::Status BlobSources::CheckGrant(const Signer& signer, const proto::Extent& extent) {
   const BlobId blob(extent.blob());
+  ByteRange range{extent.blob_offset(), extent.length()};
+  if (compressed_.contains(blob)) {
+    ASSIGN_OR_RETURN(const SegmentTable slice, segments_.Find(blob, range));
+    range = slice.stored();
+  }
   const Grant grant = Grant::FromProto(extent.grant());
-  if (signer == nullptr || fresh_.contains(blob) ||
-      (grant.Covers(extent.blob_offset(), extent.length()) && signer->IsGenuine(blob, grant))) {
+  if (grant.Covers(range.offset, range.length) && signer.IsGenuine(blob, grant)) {
     return absl::OkStatus();
   }
   return Error(EACCES, "an extent reaches beyond its grant");

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "metad/calls/call.h"
+#include "metad/targets/segment_pages.h"
 
 namespace millrace::metad {
 
@@ -21,7 +22,7 @@ absl::Status CheckBatchSize(const google::protobuf::RepeatedPtrField<proto::Tree
 
 class BlobSources {
  public:
-  explicit BlobSources(Call& call) : call_(call) {}
+  explicit BlobSources(Call& call) : call_(call), segments_(call.transaction.view()) {}
 
   absl::Status AddFresh(const google::protobuf::RepeatedPtrField<proto::NewBlob>& blobs);
   absl::Status AddView(uint64_t id);
@@ -35,12 +36,15 @@ class BlobSources {
   absl::Status Secure();
 
  private:
-  // 0 if it may not be named.
+  // In plain bytes. 0 if it may not be named.
   absl::StatusOr<uint64_t> SizeOf(BlobId id);
+  absl::Status CheckGrant(const Signer& signer, const proto::Extent& extent);
 
   Call& call_;
   absl::flat_hash_map<BlobId, uint64_t> sizes_;
   absl::flat_hash_set<BlobId> fresh_;
+  absl::flat_hash_set<BlobId> compressed_;  // Of the others.
+  SegmentFinder segments_;
   std::shared_ptr<TreeView> view_;
   uint64_t snapshot_ = 0;
 };

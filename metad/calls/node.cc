@@ -1,17 +1,42 @@
 #include "metad/calls/node.h"
 
 #include <set>
+#include <algorithm>
 
 #include "common/limits.h"
 #include "metad/calls/privileges.h"
 #include "metad/files/extent_map.h"
 #include "metad/targets/census.h"
+#include "metad/targets/segment_pages.h"
 
 namespace millrace::metad {
 namespace {
 
 constexpr int kMaxExtents = 1024;
 constexpr size_t kMaxInlineBytes = kMiB;
+constexpr int kMaxSegments = 1 << 16;
+// The segments of a larger file would slow every look-up of it.
+constexpr uint64_t kLargestCompressedInNode = 64 * kMiB;
+
+// Cuts the list short if it grows too large. Its blobs are in the order of their ids.
+absl::Status AddSegments(const View& view, const proto::Attr& file, proto::ExtentList& list) {
+  SegmentFinder finder(view);
+  int segments = 0;
+  for (int i = 0; i < list.extents_size(); ++i) {
+    proto::Extent& extent = *list.mutable_extents(i);
+    if (extent.blob() == 0) continue;
+    if (segments >= kMaxSegments && file.extent_count() > kFewExtents) {
+      list.set_end(extent.offset());
+      list.mutable_extents()->DeleteSubrange(i, list.extents_size() - i);
+      break;
+    }
+    const auto blob =
+        std::ranges::lower_bound(list.blobs(), extent.blob(), {}, &proto::BlobRecord::id);
+    RETURN_IF_ERROR(finder.Attach(*blob, extent));
+    segments += extent.segments().plain_lengths_size();
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -38,16 +63,17 @@ absl::Status ListExtents(const View& view, const proto::InodeRecord& file, uint6
     ASSIGN_OR_RETURN(const bool found, FindBlob(view, id, blob));
     if (!found) return Damaged(Key(Table::kBlobs, id));
     // Rewriting a blob that a snapshot holds would free nothing, so all of it counts as alive.
-    const uint64_t held = blob.holds() > 0 ? blob.record().size() : 0;
+    const uint64_t held = blob.holds() > 0 ? PlainSize(blob.record()) : 0;
     if (live_bytes != nullptr) live_bytes->Add(std::max(blob.live_bytes(), held));
     *list.add_blobs() = std::move(*blob.mutable_record());
   }
-  return absl::OkStatus();
+  return AddSegments(view, file.attr(), list);
 }
 
 void AddFewExtents(const View& view, const proto::InodeRecord& file, const proto::Credentials& who,
                    proto::Node& node) {
   const proto::Attr& attr = file.attr();
+  if (attr.layout().codec() != proto::CODEC_NONE && attr.size() > kLargestCompressedInNode) return;
   if (S_ISREG(attr.mode()) && attr.extent_count() <= kFewExtents &&
       MayUseContents(attr, who, R_OK) &&
       !ListExtents(view, file, 0, kMaxFileSize, *node.mutable_extents()).ok()) {

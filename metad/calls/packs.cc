@@ -8,6 +8,7 @@
 #include "metad/calls/privileges.h"
 #include "metad/calls/write.h"
 #include "metad/files/extent_map.h"
+#include "metad/targets/segment_pages.h"
 
 namespace millrace::metad {
 namespace {
@@ -84,6 +85,12 @@ absl::Status Perform(Call& call, const proto::FindSparsePacks& /*request*/) {
     if (!IsPrivileged(call.who) || !call.reach.is_total()) packs.Return(id);
     page.set_finished(false);
     return absl::OkStatus();
+  }
+  SegmentFinder segments(*view);
+  for (proto::TreeEntry& entry : *page.mutable_entries()) {
+    for (proto::Extent& extent : *entry.mutable_extents()) {
+      RETURN_IF_ERROR(segments.Attach(blob.record(), extent));
+    }
   }
   if (has_more) packs.Continue(call.client, id);
   page.set_finished(!has_more);

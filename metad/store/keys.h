@@ -35,7 +35,7 @@ enum class Table : char {
   kExtents = 'X',      // inode, offset
   kXattrs = 'Y',       // inode, then the name's bytes
   kSparsePacks = 'Z',  // blob
-  kSegments = 's',     // blob
+  kSegments = 's',     // blob, page
 };
 
 // The records of which there is only one.

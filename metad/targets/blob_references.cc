@@ -16,6 +16,7 @@
 #include "common/error.h"
 #include "common/stripes.h"
 #include "metad/targets/blob_table.h"
+#include "metad/targets/segment_pages.h"
 
 namespace millrace::metad {
 namespace {
@@ -44,6 +45,7 @@ absl::Status ChangeReference(Transaction& transaction, const BlobUse& use, bool 
 void BlobTable::Release(Transaction& transaction, const proto::StoredBlob& blob) {
   const proto::BlobRecord& record = blob.record();
   transaction.Delete(Key(Table::kBlobs, record.id()));
+  DeleteSegments(transaction, record);
   orders_.PushAllBut(transaction, record, LastGeneration(blob),
                      proto::BlobRecord::default_instance());
   census_.NoteReleased(transaction, record);
@@ -103,7 +105,9 @@ absl::Status BlobTable::ChangeUses(Transaction& transaction, std::vector<BlobUse
     for (; use != uses.end() && use->blob == id; ++use) {
       RETURN_IF_ERROR(ChangeReference(transaction, *use, is_fresh || use->file_is_new, blob));
     }
-    if (is_fresh && packs) blob.set_packed_bytes(std::min(blob.live_bytes(), blob.record().size()));
+    if (is_fresh && packs) {
+blob.set_packed_bytes(std::min(blob.live_bytes(), PlainSize(blob.record())));
+}
     if (Settle(transaction, blob, was_sparse)) --blobs;
   }
   if (blobs != totals_.blobs()) SetTotals(transaction, totals_.last_id(), blobs);

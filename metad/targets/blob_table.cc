@@ -13,6 +13,7 @@
 #include "common/error.h"
 #include "common/stripes.h"
 #include "metad/targets/layout.h"
+#include "metad/targets/segment_pages.h"
 
 namespace millrace::metad {
 
@@ -131,6 +132,7 @@ absl::StatusOr<std::optional<proto::StoredBlob>> BlobTable::CommitBlob(Transacti
   proto::BlobRecord& record = *stored.mutable_record();
   record = allocation->record();
   FitToSize(record, blob.size());
+  RETURN_IF_ERROR(PutSegments(transaction, blob, record));
   if (blob.has_surplus())
     orders_.Push(transaction, allocation->record(), Stripes::Of(record).end_chunk());
   RETURN_IF_ERROR(targets_.CheckCommit(record));
@@ -229,6 +231,7 @@ absl::StatusOr<bool> BlobTable::Relocate(const proto::BlobRecord& found) {
   // Calling it off would delete what it has written, which may be just what was found.
   if (moves_.all(transaction).contains(id)) moves_.End(transaction, id);
   proto::BlobRecord record = found;
+  record.set_plain_size(blob.record().plain_size());
   // Above every chunk's, and above that of each record that a client may still have.
   record.set_generation(std::max(found.generation(), LastGeneration(blob)) + 1);
   census_.NoteMoved(transaction, blob.record(), record, {});

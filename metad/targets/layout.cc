@@ -29,6 +29,9 @@ absl::Status CheckLayout(const proto::Layout& layout) {
     if (layout.stripe_width() != 0)
       return Error(EINVAL, "an erasure code sets the stripe width itself");
   }
+  if (!proto::Codec_IsValid(layout.codec())) {
+    return Error(EINVAL, absl::StrCat("there is no codec ", static_cast<int>(layout.codec())));
+  }
   const uint32_t size = layout.chunk_size();
   if (!std::has_single_bit(size) || size < kMinChunkSize || size > kMaxChunkSize) {
     return Error(EINVAL,

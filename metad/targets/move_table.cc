@@ -84,7 +84,9 @@ absl::Status MoveTable::Swap(Transaction& transaction, const Move& move) {
   ASSIGN_OR_RETURN(const bool found, FindBlob(transaction.view(), id, blob));
   if (!found || blob.record().generation() != move.from.generation())
     return Damaged(Key(Table::kMoves, id));
+  const uint64_t plain_size = blob.record().plain_size();
   *blob.mutable_record() = to;
+  blob.mutable_record()->set_plain_size(plain_size);
   transaction.Put(Key(Table::kBlobs, id), blob);
   orders_.PushAllBut(transaction, move.from, to.generation(), to);
   census_.NoteMoved(transaction, move.from, to, RewrittenBy(move));

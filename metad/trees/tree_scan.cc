@@ -20,6 +20,7 @@
 #include "metad/files/extent_map.h"
 #include "metad/files/xattrs.h"
 #include "metad/trees/ancestry.h"
+#include "metad/targets/segment_pages.h"
 
 namespace millrace::metad {
 namespace {
@@ -27,6 +28,8 @@ namespace {
 constexpr int kMaxPageEntries = 4096;
 constexpr size_t kMaxPageExtents = 4096;
 constexpr size_t kMaxPageBytes = 2 * kMiB;
+// What an extent's segments are reckoned to add to a page. The most is 2.5 times as much.
+constexpr uint64_t kBytesPerByteOfSegments = kKiB;
 constexpr size_t kMaxPageDirectories = 1024;  // Each costs a seek.
 constexpr size_t kEntriesPerStep = 1024;
 constexpr size_t kMaxPendingDirectories = 1 << 18;
@@ -100,7 +103,7 @@ absl::Status PageReader::AddExtents(const proto::InodeRecord& file, uint64_t beg
       return false;
     }
     ++extents_;
-    bytes_ += extent.data.size();
+    bytes_ += extent.blob ? extent.length / kBytesPerByteOfSegments : extent.data.size();
     ToWire(std::move(extent), *entry.add_extents());
     return true;
   });
@@ -221,6 +224,14 @@ absl::Status AddBlobs(const View& view, proto::TreePage& page) {
   for (int i = 0; i < page.blobs_size(); ++i) {
     if (page.blobs(i).id() != ids[i] || !IsWellFormed(page.blobs(i))) {
       return Damaged(Key(Table::kBlobs, ids[i]));
+    }
+  }
+  SegmentFinder segments(view);
+  for (proto::TreeEntry& entry : *page.mutable_entries()) {
+    for (proto::Extent& extent : *entry.mutable_extents()) {
+      if (extent.blob() == 0) continue;
+      const auto index = std::ranges::lower_bound(ids, extent.blob()) - ids.begin();
+      RETURN_IF_ERROR(segments.Attach(page.blobs(static_cast<int>(index)), extent));
     }
   }
   return absl::OkStatus();

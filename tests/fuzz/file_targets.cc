@@ -50,7 +50,8 @@ absl::Status VisitEntry(const Manifest& manifest, uint32_t number) {
     CHECK_GE(extent.offset, std::exchange(end, extent.end()));
     CHECK_LE(end, entry.attr.size());
     if (extent.blob == nullptr) continue;
-    for (const auto& part : extent.blob->Split(extent.blob_offset, extent.length)) {
+    const ByteRange stored = extent.StoredFor(extent.offset, extent.end());
+    for (const auto& part : extent.blob->Split(stored.offset, stored.length)) {
       CHECK(!extent.blob->TargetsOf(part.chunk).empty());
     }
   }
