@@ -34,13 +34,13 @@ Encoder::Encoder(Targets& targets, Allocator& allocator, MemoryBudget& budget,
 
 absl::Status Encoder::Append(std::span<const char> bytes, Patience& patience) {
   CHECK(!ended_ && size() + bytes.size() <= kMaxBlobSize);
+  RETURN_IF_ERROR(SendLeftover(patience));
   if (!compresses_) {
     const uint64_t before = writer_.size();
     const absl::Status status = writer_.Append(bytes, patience);
     segments_.Append(writer_.size() - before, writer_.size() - before);
     return status;
   }
-  RETURN_IF_ERROR(SendLeftover(patience));
   while (!bytes.empty()) {
     const uint64_t before = size();
     if (staged_.empty() && bytes.size() >= kMaxSegmentSize) {

@@ -1,10 +1,10 @@
 #include "blob/writer.h"
 
 #include <random>
-#include <set>
 
 #include "blob/fake_fabric.h"
 #include "common/testing.h"
+#include "blob/fake_allocator.h"
 
 namespace millrace::blob {
 namespace {
@@ -12,39 +12,8 @@ namespace {
 using Target = FakeFabric::Target;
 using testing::ElementsAre;
 using testing::IsEmpty;
-constexpr size_t kChunkSize = kMinChunkSize;
-constexpr uint32_t kTargets = 4;
-
-// Puts two copies on the targets that are neither suspect nor full, as metad does.
-class FakeAllocator final : public Allocator {
- public:
-  explicit FakeAllocator(Targets& targets) : targets_(targets) {}
-
-  absl::StatusOr<Blob> Take(std::span<const TargetId> full, Patience&) override {
-    const std::vector<TargetId> suspects = targets_.Suspects();
-    std::vector<TargetId> usable;
-    for (uint32_t id = 1; id <= kTargets; ++id) {
-      if (std::ranges::count(suspects, TargetId(id)) + std::ranges::count(full, TargetId(id)) ==
-          0) {
-        usable.emplace_back(id);
-      }
-    }
-    if (usable.size() < 2) return Error(suspects.empty() ? ENOSPC : EAGAIN, "too few targets");
-    Blob blob{.id = BlobId(++last_id_), .chunk_size = kChunkSize, .copies = 2, .generation = 1};
-    for (size_t i = 0; i < 2 * usable.size(); ++i)
-      blob.targets.push_back(usable[i % usable.size()]);
-    return given[blob.id] = blob;
-  }
-
-  void Abandon(BlobId blob) override { EXPECT_TRUE(abandoned.insert(blob).second); }
-
-  std::map<BlobId, Blob> given;
-  std::set<BlobId> abandoned;
-
- private:
-  Targets& targets_;
-  uint64_t last_id_ = 0;
-};
+constexpr size_t kChunkSize = FakeAllocator::kChunkSize;
+constexpr uint32_t kTargets = FakeAllocator::kTargets;
 
 class WriterTest : public testing::Test {
  protected:

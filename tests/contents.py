@@ -13,6 +13,13 @@ def noise(seed, size):
     return random.Random(seed).randbytes(size)
 
 
+def prose(seed, size):
+    """It shrinks to about a third."""
+    generator = random.Random(seed)
+    words = [generator.randbytes(4).hex().encode() for _ in range(200)]
+    return b" ".join(generator.choices(words, k=size // 8 + 1))[:size]
+
+
 def assert_same(actual, expected, what="the file"):
     if actual != expected:
         pairs = enumerate(zip(actual, expected, strict=False))

@@ -57,6 +57,7 @@ def test_version():
         ("node pause a --for 0", "node resume"),
         ("meta restore backup", "DIR"),
         ("bench --only seq_write,fast", '"fast"'),
+        ("layout set millrace:/// --compress lz4", "zstd"),
         ("bench --keep", "--dir"),
     ],
 )
@@ -71,7 +72,6 @@ def test_wrong_usage_exits_with_2_and_does_nothing(scratch, line, words):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("layout set millrace:/// --compress lz4", "zstd"),
         ("mount . --cache-dir d", "not supported yet"),
         ("status", "MILLRACE_CLUSTER"),
         ("status --cluster nowhere", "nowhere"),

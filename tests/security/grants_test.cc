@@ -98,6 +98,59 @@ TEST_F(GrantsTest, NeighboursInABlobCannotBeCloned) {
   EXPECT_EQ(import(own.blob_offset, own.grant.begin), 0);
 }
 
+TEST_F(GrantsTest, AGrantInACompressedBlobReachesOnlyItsSegments) {
+  ASSERT_OK(client_.SetLayout(
+      "/teams/b", {.copies = 1, .chunk_size = kDefaultChunkSize, .codec = Codec::kZstd}));
+  std::string text = Noise(3, 8 * kMaxSegmentSize);
+  for (char& letter : text) letter = static_cast<char>('a' + (letter & 15));
+  ASSERT_OK(client_.Remove("/teams/b/data"));
+  ASSERT_OK(WriteFile(client_, "/teams/b/data", text));
+  const client::Extent own = ShareABlob("part", 4 * size_t{kMaxSegmentSize});
+  ASSERT_NE(own.segments, nullptr);
+  const ByteRange stored = own.segments->stored();
+  const auto read = [&](uint64_t offset, uint64_t length) {
+    return raw_.Read(
+        {.length = length, .blob = own.blob, .blob_offset = offset, .grant = own.grant});
+  };
+  EXPECT_OK(read(stored.offset, stored.length));
+  EXPECT_THAT(read(stored.offset - kFrameSize, 1), FailsWith(EACCES));
+  EXPECT_THAT(read(stored.end() + kFrameSize, 1), FailsWith(EACCES));
+
+  const uint64_t view =
+      raw_.Ask("open_view { inode: $0 }", Inode("/teams/a/part")).value().response.count();
+  const auto import = [&](uint64_t offset) {
+    return raw_
+        .Ask(R"(import_entries { view: $0 replace: true entries {
+                  directory: $1 name: 'copy' attr { size: 4096 }
+                  extents { length: 4096 blob: $2 blob_offset: $3 grant { begin: $4 end: $5 tag: $6 } } } })",
+             view, Inode("/teams/a"), own.blob->id.value(), offset, own.grant.begin, own.grant.end,
+             own.grant.tag)
+        .value()
+        .response.imported()
+        .errors(0);
+  };
+  EXPECT_EQ(import(stored.offset), EACCES);  // The grant counts stored bytes, and extents do not.
+  EXPECT_EQ(import(own.blob_offset), 0);
+}
+
+TEST_F(GrantsTest, SegmentsThatDoNotDescribeTheirBlobAreRefused) {
+  for (const std::string_view segments :
+       {"", "plain_lengths: 9000", "plain_lengths: 9000 stored_lengths: 99",
+        "plain_lengths: 100 stored_lengths: 100", "plain_lengths: 200 stored_lengths: 100",
+        "plain_lengths: 99000 stored_lengths: 100",
+        "plain_begin: 1 plain_lengths: 9000 stored_lengths: 100"}) {
+    const uint64_t blob = raw_.Ask("allocate { layout { copies: 1 chunk_size: 65536 } }")
+                              .value()
+                              .response.allocated(0)
+                              .id();
+    EXPECT_THAT(raw_.Ask("commit { inode: $0 blobs { id: $1 size: 100 segments { $2 } } "
+                         "extents { length: 9 blob: $1 } }",
+                         Inode("/teams/a/data"), blob, segments),
+                FailsSaying(EINVAL, "segments"))
+        << segments;
+  }
+}
+
 TEST_F(GrantsTest, ClonedTinyFilesShareNoFrameWithThoseOfOtherReaders) {
   ASSERT_OK(client_.MakeDirectory("/teams/b/tiny"));
   for (int i = 0; i < 20; ++i) {
