@@ -70,7 +70,9 @@ def test_writes_truncations_and_reads_at_random(cluster):
         with path.open("r+b", buffering=0) as file:
             for _ in range(generator.randrange(1, 12)):
                 offset = generator.randrange(len(model) + 100 * KIB)
-                data = generator.choice((prose, prose, noise))(step, generator.randrange(1, 200_000))
+                data = generator.choice((prose, prose, noise))(
+                    step, generator.randrange(1, 200_000)
+                )
                 os.pwrite(file.fileno(), data, offset)
                 model.extend(bytes(max(0, offset - len(model))))
                 model[offset : offset + len(data)] = data
