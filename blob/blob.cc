@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
 #include "common/limits.h"
-#include "proto/types.pb.h"
 #include "common/segments.h"
+#include "proto/types.pb.h"
 
 namespace millrace::blob {
 
@@ -24,7 +24,7 @@ absl::StatusOr<Blob> Blob::FromProto(const proto::BlobRecord& record) {
             .parity_shards = record.parity_shards(),
             .first_chunk = record.first_chunk(),
             .write_grant = record.write_grant(),
- .plain_size = PlainSize(record)};
+            .plain_size = PlainSize(record)};
   blob.targets.reserve(record.targets_size());
   for (const uint32_t target : record.targets()) blob.targets.emplace_back(target);
   return blob;

@@ -2,9 +2,9 @@
 
 #include <random>
 
+#include "blob/fake_allocator.h"
 #include "blob/fake_fabric.h"
 #include "common/testing.h"
-#include "blob/fake_allocator.h"
 
 namespace millrace::blob {
 namespace {

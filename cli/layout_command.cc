@@ -95,7 +95,7 @@ absl::Status CheckChange(const LayoutFlags& flags) {
       !flags.compress && !flags.apply) {
     return UsageError(
         "say what to change, with --copies, --erasure, --stripe-width, --chunk-size, "
-"--compress or --apply");
+        "--compress or --apply");
   }
   const uint64_t chunk_size = flags.chunk_size.value_or(kDefaultChunkSize);
   if (!std::has_single_bit(chunk_size) || chunk_size < kMinChunkSize ||

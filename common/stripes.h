@@ -98,7 +98,7 @@ template <typename Layout>
 bool SameLayout(const Layout& one, const Layout& other) {
   return one.copies() == other.copies() && one.stripe_width() == other.stripe_width() &&
          one.chunk_size() == other.chunk_size() && one.data_shards() == other.data_shards() &&
- one.codec() == other.codec();
+         one.codec() == other.codec();
 }
 
 // How many distinct targets a stripe of this layout needs.

@@ -13,11 +13,13 @@ constexpr size_t kLargestInline = kFrameSize / 2;
 constexpr uint64_t kStream = UINT64_MAX;
 
 // There are several blobs if a target failed on the way.
-void Place(const proto::Extent& extent, std::span<const blob::EncodedBlob> blobs, proto::TreeEntry& file) {
+void Place(const proto::Extent& extent, std::span<const blob::EncodedBlob> blobs,
+           proto::TreeEntry& file) {
   uint64_t blob_start = 0;
   for (const blob::EncodedBlob& blob : blobs) {
     const uint64_t begin = std::max(extent.blob_offset(), blob_start);
-    const uint64_t end = std::min(extent.blob_offset() + extent.length(), blob_start + blob.plain_size());
+    const uint64_t end =
+        std::min(extent.blob_offset() + extent.length(), blob_start + blob.plain_size());
     if (begin < end) {
       proto::Extent& part = *file.add_extents();
       part.set_offset(extent.offset() + (begin - extent.blob_offset()));
@@ -36,8 +38,7 @@ Pack::Pack(const DataPath& path, Context& context, const proto::Layout& layout)
       layout_(layout),
       registration_(path.metadata.session().registration()),
       allocator_(path.allocations.For(context, layout, registration_)),
-      writer_(path.targets, *allocator_, path.write_behind, layout) {
-}
+      writer_(path.targets, *allocator_, path.write_behind, layout) {}
 
 absl::Status Pack::Add(proto::TreeEntry& file, uint64_t offset, std::span<const char> bytes) {
   if (bytes.empty()) return failure_;

@@ -45,7 +45,8 @@ absl::Status Join(const proto::TreeEntry& file, const Blobs& blobs, Group& group
 }
 
 // What cannot be read stays where it is. If it has been deleted meanwhile, nothing is amiss.
-absl::Status Rewrite(const DataPath& path, Context& context, const Group& group, Rewriting when, absl::Status& unread) {
+absl::Status Rewrite(const DataPath& path, Context& context, const Group& group, Rewriting when,
+                     absl::Status& unread) {
   if (group.files.empty()) return absl::OkStatus();
   context.patience.NoteProgress();
   const RangeRead read(path.targets, group.ranges);
@@ -77,7 +78,8 @@ absl::Status Rewrite(const DataPath& path, Context& context, const Group& group,
   if (call.entries().empty()) return absl::OkStatus();
   RETURN_IF_ERROR(pack.Finish(*call.mutable_entries(), *call.mutable_blobs()));
   const NewBlobs blobs = call.blobs();
-  if (when == Rewriting::kIfItShrinks && std::ranges::none_of(blobs, &proto::NewBlob::has_segments)) {
+  if (when == Rewriting::kIfItShrinks &&
+      std::ranges::none_of(blobs, &proto::NewBlob::has_segments)) {
     pack.Abandon(blobs);
     return absl::OkStatus();
   }
@@ -89,7 +91,8 @@ absl::Status Rewrite(const DataPath& path, Context& context, const Group& group,
 
 }  // namespace
 
-absl::Status RewriteFiles(const DataPath& path, Context& context, const proto::TreePage& page, Rewriting when) {
+absl::Status RewriteFiles(const DataPath& path, Context& context, const proto::TreePage& page,
+                          Rewriting when) {
   Blobs blobs;
   for (const proto::BlobRecord& record : page.blobs()) blobs[record.id()] = &record;
   absl::Status unread;

@@ -75,7 +75,8 @@ TEST_F(ReadPatternTest, AdviceStopsAtTheLimitAndIsRepeatedOnceForgotten) {
 class CompactionPlanTest : public testing::Test {
  protected:
   std::shared_ptr<blob::Blob> NewBlob(uint64_t size) {
-    return std::make_shared<blob::Blob>(blob::Blob{.id = BlobId(++last_blob_), .size = size, .plain_size = size});
+    return std::make_shared<blob::Blob>(
+        blob::Blob{.id = BlobId(++last_blob_), .size = size, .plain_size = size});
   }
 
   // Each extent gets a blob of its own, with `dead` more bytes than it uses.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "blob/codec.h"
 #include "common/error.h"
 #include "common/limits.h"
-#include "blob/codec.h"
 
 namespace millrace::client {
 namespace {

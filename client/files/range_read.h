@@ -3,13 +3,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
-#include <mutex>
 
+#include "absl/container/flat_hash_map.h"
 #include "blob/read.h"
 #include "client/metadata/node.h"
-#include "absl/container/flat_hash_map.h"
 
 namespace millrace::client {
 

@@ -50,7 +50,8 @@ absl::StatusOr<ExtentMapPtr> ExtentMap::FromProto(const proto::ExtentList& list)
                   .data = wire.data(),
                   .grant = Grant::FromProto(wire.grant())};
     if (wire.has_segments()) extent.segments = ShareSegments(wire.segments());
-    const bool has_bytes = extent.blob != nullptr ? extent.FitsBlob() : extent.length == extent.data.size();
+    const bool has_bytes =
+        extent.blob != nullptr ? extent.FitsBlob() : extent.length == extent.data.size();
     if (!has_bytes || extent.offset < previous_end || extent.offset > kMaxFileSize) {
       return Error(EIO, "metad sent a malformed list of extents");
     }

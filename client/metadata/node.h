@@ -12,9 +12,9 @@
 #include "blob/blob.h"
 #include "common/error.h"
 #include "common/ids.h"
+#include "common/segments.h"
 #include "common/trust/grant.h"
 #include "proto/calls.pb.h"
-#include "common/segments.h"
 
 namespace millrace::client {
 

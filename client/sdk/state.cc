@@ -19,7 +19,7 @@ FileInfo InfoOf(const proto::Attr& attr) {
                      .stripe_width = attr.layout().stripe_width(),
                      .chunk_size = attr.layout().chunk_size(),
                      .data_shards = attr.layout().data_shards(),
-.codec = static_cast<Codec>(attr.layout().codec())}};
+                     .codec = static_cast<Codec>(attr.layout().codec())}};
 }
 
 proto::Layout ProtoOf(const Layout& layout) {

@@ -6,13 +6,13 @@
 #include <deque>
 
 #include "absl/container/flat_hash_set.h"
+#include "client/bulk/recompress.h"
 #include "client/snapshots/inode_numbers.h"
 #include "client/snapshots/operations.h"
 #include "client/snapshots/tree_source.h"
 #include "common/error.h"
 #include "common/stripes.h"
 #include "common/text.h"
-#include "client/bulk/recompress.h"
 
 namespace millrace::client {
 namespace {

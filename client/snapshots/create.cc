@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<Handle>> NewManifestFile(FileSystem& files, Conte
 // The manifest must survive whatever its files do. And it is not compressed, since a grant for one
 // tiny file in it would then reach its neighbours.
 absl::Status FitLayout(FileSystem& files, Context& context, const Handle& manifest,
-                         const proto::TreePage& page) {
+                       const proto::TreePage& page) {
   proto::SetAttr call;
   proto::Layout& layout = *call.mutable_layout() = manifest.LastKnown()->attr.layout();
   const uint32_t before = layout.copies();

@@ -39,7 +39,7 @@ bool AppendPacked(const Extent& wanted, const ExtentMap& source, std::vector<Ext
                                                .length = std::min(end, holder.end()) - at,
                                                .blob = holder.blob,
                                                .grant = holder.grant,
-.segments = holder.segments});
+                                               .segments = holder.segments});
     if (holder.blob != nullptr) {
       part.blob_offset = holder.blob_offset + (at - holder.offset);
     } else {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
-#include <span>
 #include <optional>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
@@ -164,8 +164,9 @@ void ManifestBuilder::Describe(const proto::TreeEntry& entry, Directory inherite
 uint64_t ManifestBuilder::Traits(const proto::TreeEntry& entry, const Directory& layout) {
   const proto::Attr& attr = entry.attr();
   scratch_.clear();
-  for (const uint32_t number : {attr.mode(), attr.uid(), attr.gid(), layout.copies,
-                                layout.stripe_width, layout.chunk_size, layout.data_shards, layout.codec}) {
+  for (const uint32_t number :
+       {attr.mode(), attr.uid(), attr.gid(), layout.copies, layout.stripe_width, layout.chunk_size,
+        layout.data_shards, layout.codec}) {
     PutNumber(scratch_, number);
   }
   PutNumber(scratch_, attr.rdev());

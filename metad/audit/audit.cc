@@ -12,9 +12,9 @@
 #include "metad/audit/namespace.h"
 #include "metad/store/database.h"
 #include "metad/targets/redundancy.h"
+#include "metad/targets/segment_pages.h"
 #include "metad/targets/sparse_packs.h"
 #include "proto/trees.pb.h"
-#include "metad/targets/segment_pages.h"
 
 namespace millrace::metad {
 namespace {

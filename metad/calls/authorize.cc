@@ -112,8 +112,7 @@ Grant FramesOf(const proto::Extent& extent) {
 void GrantEach(const Signer& signer, google::protobuf::RepeatedPtrField<proto::Extent>& extents) {
   for (proto::Extent& extent : extents) {
     if (extent.blob() == 0) continue;
-    signer.SignRead(BlobId(extent.blob()), FramesOf(extent))
-        .ToProto(extent.mutable_grant());
+    signer.SignRead(BlobId(extent.blob()), FramesOf(extent)).ToProto(extent.mutable_grant());
   }
 }
 

@@ -1,7 +1,7 @@
 #include "metad/calls/node.h"
 
-#include <set>
 #include <algorithm>
+#include <set>
 
 #include "common/limits.h"
 #include "metad/calls/privileges.h"

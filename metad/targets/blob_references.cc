@@ -106,8 +106,8 @@ absl::Status BlobTable::ChangeUses(Transaction& transaction, std::vector<BlobUse
       RETURN_IF_ERROR(ChangeReference(transaction, *use, is_fresh || use->file_is_new, blob));
     }
     if (is_fresh && packs) {
-blob.set_packed_bytes(std::min(blob.live_bytes(), PlainSize(blob.record())));
-}
+      blob.set_packed_bytes(std::min(blob.live_bytes(), PlainSize(blob.record())));
+    }
     if (Settle(transaction, blob, was_sparse)) --blobs;
   }
   if (blobs != totals_.blobs()) SetTotals(transaction, totals_.last_id(), blobs);

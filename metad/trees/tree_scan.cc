@@ -19,8 +19,8 @@
 #include "metad/files/directory.h"
 #include "metad/files/extent_map.h"
 #include "metad/files/xattrs.h"
-#include "metad/trees/ancestry.h"
 #include "metad/targets/segment_pages.h"
+#include "metad/trees/ancestry.h"
 
 namespace millrace::metad {
 namespace {

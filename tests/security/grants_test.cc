@@ -103,7 +103,7 @@ TEST_F(GrantsTest, AGrantInACompressedBlobReachesOnlyItsSegments) {
       "/teams/b", {.copies = 1, .chunk_size = kDefaultChunkSize, .codec = Codec::kZstd}));
   std::string text = Noise(3, 8 * kMaxSegmentSize);
   for (char& letter : text) letter = static_cast<char>('a' + (letter & 15));
-  ASSERT_OK(client_.Remove("/teams/b/data"));
+  ASSERT_OK(client_.Unlink("/teams/b/data"));
   ASSERT_OK(WriteFile(client_, "/teams/b/data", text));
   const client::Extent own = ShareABlob("part", 4 * size_t{kMaxSegmentSize});
   ASSERT_NE(own.segments, nullptr);
