@@ -9,11 +9,15 @@
 #include "client/path_walk.h"
 #include "common/checksum.h"
 #include "common/error.h"
+#include "common/limits.h"
 
 namespace millrace::client {
 namespace {
 
-constexpr size_t kWorthCaching = 4;  // Extents.
+// Whether the file may have so many extents or segments that decoding them for each sample shows.
+bool IsWorthCaching(const proto::Attr& file) {
+  return file.extent_count() >= 4 || file.size() > 4 * kMiB;
+}
 
 class FrozenFiles final : public FileList {
  public:
@@ -47,12 +51,12 @@ class FrozenFiles final : public FileList {
   bool IsAsListed(uint64_t /*file*/, const Node& /*node*/) const override { return true; }
 
   absl::StatusOr<NodePtr> NodeAt(Context& /*context*/, uint64_t file, uint64_t /*offset*/,
-                                 bool /*again*/) const override {
+                                 bool again) const override {
     if (tree_->known_deleted()) return SnapshotDeleted();
     ASSIGN_OR_RETURN(Manifest::Entry entry, Describe(file));
-    if (entry.attr.extent_count() < kWorthCaching)
-      return tree_->NodeOf(std::move(entry), UINT64_MAX);
-    if (const std::vector<NodePtr> cached = cache_.Find(file); !cached.empty())
+    if (!IsWorthCaching(entry.attr)) return tree_->NodeOf(std::move(entry), UINT64_MAX);
+    // A read may have failed because a blob has moved.
+    if (const std::vector<NodePtr> cached = cache_.Find(file); !cached.empty() && !again)
       return cached.front();
     ASSIGN_OR_RETURN(NodePtr node, tree_->NodeOf(std::move(entry), UINT64_MAX));
     if (node->map != nullptr) cache_.Put(file, {node});

@@ -64,7 +64,7 @@ absl::StatusOr<Group> Group::Launch(FileSystem& files, const Finder& find, Conte
     FileRange range{
         .map = wanted->node->map, .offset = wanted->offset, .length = LengthOf(*wanted)};
     if (!CanGather(files, context, *wanted->node, range)) continue;
-    group.memory_ += RoundUp(range.length, kFrameSize);
+    group.memory_ += RoundUp(range.length, kFrameSize) + range.EncodedBytes();
     group.ranges_.back() = ranges.size();
     ranges.push_back(std::move(range));
   }

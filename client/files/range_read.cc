@@ -35,6 +35,17 @@ void Bytes::CopyTo(char* destination) const {
   }
 }
 
+uint64_t FileRange::EncodedBytes() const {
+  uint64_t bytes = 0;
+  for (const Extent& extent : map->Overlapping(offset, end())) {
+    if (extent.blob == nullptr || extent.segments == nullptr || length == 0) continue;
+    const ByteRange stored =
+        extent.StoredFor(std::max(extent.offset, offset), std::min(extent.end(), end()));
+    bytes += RoundUp(stored.length, kFrameSize);
+  }
+  return bytes;
+}
+
 RangeRead::RangeRead(blob::Targets& targets, std::vector<FileRange> ranges, int attempt)
     : ranges_(std::move(ranges)) {
   std::vector<blob::Range> wanted;

@@ -25,6 +25,10 @@ struct Bytes {
 struct FileRange {
   uint64_t end() const { return offset + length; }
 
+  // The compressed bytes that a read of it holds beside the plain ones. For a short range they are
+  // the greater part.
+  uint64_t EncodedBytes() const;
+
   ExtentMapPtr map;  // It covers the range.
   uint64_t offset = 0;
   uint64_t length = 0;

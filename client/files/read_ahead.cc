@@ -70,11 +70,12 @@ void ReadAhead::Prefetch(const FileRange& like, StridePattern::Advice advice, ab
   const uint64_t in_frames = RoundUp(like.length, kFrameSize) + kFrameSize;
   const auto read = std::make_shared<const RangeRead>(path_.targets, std::move(ranges));
   for (size_t index = 0; index < count; ++index) {
-    segments_[read->range(index).end()] = {.read = read,
-                                           .index = index,
-                                           .unserved = like.length,
-                                           .last_use = now,
-                                           .charge = {path_.read_ahead, in_frames}};
+    segments_[read->range(index).end()] = {
+        .read = read,
+        .index = index,
+        .unserved = like.length,
+        .last_use = now,
+        .charge = {path_.read_ahead, in_frames + read->range(index).EncodedBytes()}};
   }
 }
 

@@ -15,8 +15,6 @@ namespace {
 constexpr int kMaxExtents = 1024;
 constexpr size_t kMaxInlineBytes = kMiB;
 constexpr int kMaxSegments = 1 << 16;
-// The segments of a larger file would slow every look-up of it.
-constexpr uint64_t kLargestCompressedInNode = 64 * kMiB;
 
 // Cuts the list short if it grows too large. Its blobs are in the order of their ids.
 absl::Status AddSegments(const View& view, const proto::Attr& file, proto::ExtentList& list) {
@@ -73,7 +71,6 @@ absl::Status ListExtents(const View& view, const proto::InodeRecord& file, uint6
 void AddFewExtents(const View& view, const proto::InodeRecord& file, const proto::Credentials& who,
                    proto::Node& node) {
   const proto::Attr& attr = file.attr();
-  if (attr.layout().codec() != proto::CODEC_NONE && attr.size() > kLargestCompressedInNode) return;
   if (S_ISREG(attr.mode()) && attr.extent_count() <= kFewExtents &&
       MayUseContents(attr, who, R_OK) &&
       !ListExtents(view, file, 0, kMaxFileSize, *node.mutable_extents()).ok()) {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import millrace
 import pytest
-from contents import MIB, noise
+from contents import MIB, noise, prose
 from millrace import Dataset
 
 NAMES = ["a-b/x.jpg", "a.txt", "a/b/y.jpg", "a/z.JPG", "a0/w.jpg", "b/" + os.fsdecode(b"\xff.jpg")]
@@ -146,3 +146,17 @@ def test_a_bad_shard_is_named(store):
     for i, complaint in enumerate(bad):
         with pytest.raises(OSError, match=f"{i}.tar.*{complaint}"):
             Dataset.tar(path, f"{i}.tar")
+
+
+def test_records_and_ranges_of_compressed_files(cluster, either):
+    cluster.run("layout", "set", "millrace:///", "--compress", "zstd")
+    files = {"large": prose(1, 700 * 8000), "small": prose(2, 3 * 8000)}
+    path = either(files)
+    joined = b"".join(files.values())
+    records = [joined[at : at + 8000] for at in range(0, len(joined), 8000)]
+    batches = millrace.Loader(Dataset.records(path, 8000), 50, shuffle=True)
+    assert sorted(bytes(sample) for batch in batches for sample in batch) == sorted(records)
+    ranges = [(65_530, 12), (4 * MIB - 5, 100_000), (7, 0), (700 * 8000, 9)]
+    assert millrace.read_many([(f"{path}/large", *one) for one in ranges]) == [
+        files["large"][offset:][:length] for offset, length in ranges
+    ]
