@@ -86,6 +86,7 @@ Command LocateCommand();
 Command MetaCommand();
 Command MountCommand();
 Command NodeCommand();
+Command QuotaCommand();
 Command SnapshotCommand();
 Command StatusCommand();
 Command SyncCommand();

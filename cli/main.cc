@@ -26,9 +26,10 @@ Command Program() {
           "mkdir ~/data && millrace mount ~/data --cluster ~/cluster",
       .subcommands = {UpCommand(),     DownCommand(),     MountCommand(),  UmountCommand(),
                       StatusCommand(), SnapshotCommand(), CloneCommand(),  SyncCommand(),
-                      LayoutCommand(), LocateCommand(),   TargetCommand(), NodeCommand(),
-                      FsckCommand(),   MetaCommand(),     InitCommand(),   JoinCommand(),
-                      TokenCommand(),  DoctorCommand(),   BenchCommand(),  DemoCommand()},
+                      LayoutCommand(), LocateCommand(),   QuotaCommand(),  TargetCommand(),
+                      NodeCommand(),   FsckCommand(),     MetaCommand(),   InitCommand(),
+                      JoinCommand(),   TokenCommand(),    DoctorCommand(), BenchCommand(),
+                      DemoCommand()},
   };
 }
 

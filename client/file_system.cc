@@ -331,11 +331,12 @@ absl::Status FileSystem::Sync(Context& context) {
   return metadata_.Ask(context, std::move(request)).status();
 }
 
-absl::StatusOr<proto::Space> FileSystem::GetSpace(Context& context) {
+absl::StatusOr<std::pair<proto::Space, proto::Quota>> FileSystem::GetSpace(Context& context,
+                                                                           InodeId inode) {
   proto::Request request = context.NewRequest();
-  request.mutable_get_space();
+  request.mutable_get_space()->set_directory(IsLive(inode) ? inode.value() : 0);
   ASSIGN_OR_RETURN(const Answer answer, metadata_.Ask(context, std::move(request)));
-  return answer.response.space();
+  return std::pair(answer.response.space(), answer.response.quota());
 }
 
 }  // namespace millrace::client

@@ -13,6 +13,7 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "client/bulk/repacker.h"
 #include "client/files/handle.h"
@@ -90,7 +91,8 @@ class FileSystem {
 
   // Makes all that this client has committed durable.
   absl::Status Sync(Context& context);
-  absl::StatusOr<proto::Space> GetSpace(Context& context);
+  // Also gives the tightest quota that binds `inode`, if that is live.
+  absl::StatusOr<std::pair<proto::Space, proto::Quota>> GetSpace(Context& context, InodeId inode);
 
   // From now on, this client rewrites mostly dead packs in the background when metad asks.
   void RewritePacksAs(const proto::Credentials& who) { repacker_.Enable(who); }

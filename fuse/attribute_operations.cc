@@ -141,12 +141,27 @@ void ChangeXattr(fuse_req_t raw, fuse_ino_t inode, std::string_view name,
   });
 }
 
+// A quota takes the place of the cluster's size, but promises no room that the cluster lacks.
+void ShowQuota(const proto::Quota& quota, struct statvfs& result) {
+  if (const uint64_t limit = quota.limit_bytes(); limit != 0) {
+    result.f_blocks = DivideRoundingUp(limit, kFrameSize);
+    const uint64_t used = DivideRoundingUp(quota.used_bytes(), kFrameSize);
+    result.f_bfree = result.f_blocks - std::min(used, result.f_blocks);
+    result.f_bavail = std::min(result.f_bavail, result.f_bfree);
+  }
+  if (const uint64_t limit = quota.limit_files(); limit != 0) {
+    result.f_files = limit;
+    result.f_ffree = result.f_favail = limit - std::min(quota.used_files(), limit);
+  }
+}
+
 void StatFs(fuse_req_t raw, fuse_ino_t inode) {
   Request request(raw);
   request.Serve([&]() -> absl::Status {
     ASSIGN_OR_RETURN(const NodePtr node,
                      request.files().GetAttr(request.context(), request.Inode(inode)));
-    ASSIGN_OR_RETURN(const proto::Space space, request.files().GetSpace(request.context()));
+    ASSIGN_OR_RETURN(const auto room, request.files().GetSpace(request.context(), node->id()));
+    const auto& [space, quota] = room;
     // Counted in the bytes of files that have the layout of this directory.
     const proto::Layout& layout = node->attr.layout();
     const uint64_t stored_per_block = uint64_t{kFrameSize} * std::max(TargetsNeeded(layout), 1U) /
@@ -160,6 +175,7 @@ void StatFs(fuse_req_t raw, fuse_ino_t inode) {
     result.f_ffree = result.f_favail = UINT32_MAX;  // There is no fixed number of inodes.
     result.f_files = space.inodes() + result.f_ffree;
     result.f_namemax = kMaxNameLength;
+    ShowQuota(quota, result);
     fuse_reply_statfs(raw, &result);
     return absl::OkStatus();
   });

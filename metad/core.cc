@@ -72,6 +72,7 @@ Core::Core(CoreOptions options, std::unique_ptr<Store> store, const Clock& clock
       blobs_(*store_, targets_, clock),
       healer_(*store_, awake_clock_, targets_, blobs_),
       snapshots_(*store_, blobs_),
+      ledger_(*store_),
       leases_(clock, options_.lease),
       emptying_(leases_, ClientId()),
       open_files_(store_->epoch_start()),
@@ -92,6 +93,7 @@ Core::Core(CoreOptions options, std::unique_ptr<Store> store, const Clock& clock
               .snapshots = snapshots_,
               .views = views_,
               .discards = discards_,
+              .ledger = ledger_,
               .emptying = emptying_,
               .signer = signer_ ? &*signer_ : nullptr} {}
 
@@ -99,6 +101,7 @@ Core::~Core() { store_->syncer().Stop(); }
 
 absl::Status Core::Load() {
   const View& view = store_->latest();
+  RETURN_IF_ERROR(ledger_.Load());
   RETURN_IF_ERROR(tokens_.Load());
   RETURN_IF_ERROR(blobs_.Load());
   RETURN_IF_ERROR(snapshots_.Load());

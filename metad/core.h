@@ -6,6 +6,7 @@
 //   healing/  which blobs to move, where, and when
 //   admin/    what administrators ask for; audit/ is its check of the records
 //   trees/    views, snapshots, and trees that are out of sight
+//   usage/    what each tree holds, and its quota
 //   clients/  registrations, leases, locks and open files
 //   access/   tokens, and what each may reach
 //   calls/    what clients ask for
@@ -13,8 +14,8 @@
 //
 // A call runs on the thread that received it. One that must wait, for a recall or a sync, becomes a
 // callback, and is finished by the thread that ends the wait. Locks are taken in this order: the
-// registry's, the healer's or the tokens', a transaction's, a registration's, any other table's, an
-// outbox's.
+// registry's, the healer's or the tokens', a transaction's, the ledger's for rewriting, a
+// registration's, any other table's, an outbox's.
 #pragma once
 
 #include <cstdint>
@@ -112,6 +113,7 @@ class Core {
   SnapshotTable snapshots_;
   ViewTable views_;
   Discards discards_;
+  Ledger ledger_;
   LeaseTable leases_;
   LeaseTable::Change emptying_;
   LockTable locks_;

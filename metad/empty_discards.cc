@@ -60,6 +60,8 @@ absl::StatusOr<bool> EmptySome(const Tables& tables, InodeId entries_id) {
     status = RemoveEntries(tables, transaction, entries_id);
   } while (transaction.Retry());
   if (status.ok() && !MarkLeases(transaction, tables.emptying)) return false;
+  Reservation reservation(tables.ledger);
+  if (status.ok()) status = reservation.Make(transaction);
   if (status.ok()) status = transaction.Commit();
   tables.emptying.End();
   RETURN_IF_ERROR(status);

@@ -70,6 +70,7 @@ class Fuzzer {
     if (field == "view") return Below(2) == 0 ? 0 : Recent(views_);
     if (field == "mode") return kModes[Below(kModes.size())];
     if (field == "chunk_size") return kMinChunkSize;
+    if (field.starts_with("limit_") && Below(8) != 0) return Below(2) * kGiB;
     return Below(field.ends_with("offset") || field == "length" || field == "size" ? 100 : 4);
   }
 

@@ -61,6 +61,8 @@ absl::Status FreeSome(const Tables& tables, InodeId id) {
     transaction.Delete(Key(Table::kNameless, id));
     transaction.OnCommit([&] { tables.open_files.NoteFreed(id); });
   }
+  Reservation reservation(tables.ledger);
+  RETURN_IF_ERROR(reservation.Make(transaction));
   RETURN_IF_ERROR(transaction.Commit());
   tables.leases.Retire(id);
   return absl::OkStatus();
@@ -78,8 +80,8 @@ absl::StatusOr<bool> Reclaim(const Tables& tables) {
     first_error.Update(status);
   }
   bool more = !due.empty();
-  for (const absl::StatusOr<bool>& step :
-       {EmptyDiscards(tables), tables.snapshots.DropSomeHolds(), tables.blobs.ReleaseDeferred()}) {
+  for (const absl::StatusOr<bool>& step : {EmptyDiscards(tables), tables.snapshots.DropSomeHolds(),
+                                           tables.blobs.ReleaseDeferred(), tables.ledger.Post()}) {
     first_error.Update(step.status());
     more |= step.value_or(false);
   }

@@ -8,6 +8,7 @@ from cluster import millrace
 COMMANDS = ["", "up", "down", "mount", "umount", "status", "locate", "bench", "demo"]
 COMMANDS += ["init", "join", "doctor", "layout", "layout get", "layout set"]
 COMMANDS += ["clone", "snapshot", "fsck", "meta", "meta backup", "meta restore"]
+COMMANDS += ["quota", "quota get", "quota set"]
 COMMANDS += ["node", "node pause", "node resume", "target"]
 COMMANDS += [f"target {verb}" for verb in ("list", "drain", "reopen", "remove")]
 COMMANDS += [f"snapshot {verb}" for verb in ("create", "list", "diff", "restore", "delete")]
@@ -53,6 +54,12 @@ def test_version():
         ("layout set millrace:/// --erasure 1+1", "K from 2"),
         ("layout set millrace:/// --erasure 4+2 --copies 2", "not both"),
         ("layout set millrace:/// --erasure 4+2 --stripe-width 3", "--stripe-width"),
+        ("quota get", "PATH"),
+        ("quota set millrace:///", "say what to change"),
+        ("quota set millrace:/// --bytes lots", "not a size"),
+        ("quota set millrace:/// --bytes 99999999E", "too large"),
+        ("quota set millrace:/// --files -1", "--files"),
+        ("quota set millrace:/// --files 1.5", "not a number"),
         ("target drain", "ID"),
         ("node pause a --for 0", "node resume"),
         ("meta restore backup", "DIR"),

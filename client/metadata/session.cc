@@ -41,6 +41,7 @@ bool ChangesNothing(const proto::Request& request) {
     case proto::Request::kListXattrs:
     case proto::Request::kGetExtents:
     case proto::Request::kGetSpace:
+    case proto::Request::kGetQuota:
     case proto::Request::kGetBlobs:
     case proto::Request::kListSnapshots:
     case proto::Request::kSync:

@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/stripes.h"
 #include "metad/audit/namespace.h"
+#include "metad/audit/usage.h"
 #include "metad/store/database.h"
 #include "metad/targets/redundancy.h"
 #include "metad/targets/segment_pages.h"
@@ -246,6 +247,7 @@ absl::StatusOr<Audit> Auditor::Run(const Inventory* inventory) {
   });
   audit_.blobs = blobs_.size();
   status_.Update(AuditNamespace(view_, audit_.faults));
+  status_.Update(AuditUsage(view_, audit_.faults));
   ReadFiles();
   ReadSnapshots();
   CheckReferences();

@@ -16,6 +16,7 @@ bool OnlyReads(const proto::Request& request) {
     case proto::Request::kSync:
     case proto::Request::kReportBadChunk:
     case proto::Request::kGetSpace:
+    case proto::Request::kGetQuota:
     case proto::Request::kLock:
     case proto::Request::kScanView:
     case proto::Request::kCloseView:
@@ -83,6 +84,9 @@ absl::Status CheckNamedInodes(Call& call, const proto::Request& r) {
     case Request::kDeleteSnapshot:  return CheckReach(call, {r.delete_snapshot().directory()});
     case Request::kPublishSnapshot: return CheckReach(call, {r.publish_snapshot().snapshot().manifest()});
     case Request::kPublishTree:     return CheckReach(call, {r.publish_tree().tree(), r.publish_tree().directory()});
+    case Request::kGetQuota:        return CheckReach(call, {r.get_quota().directory()});
+    case Request::kSetQuota:        return CheckReach(call, {r.set_quota().directory()});
+    case Request::kGetSpace:        return r.get_space().directory() == 0 ? absl::OkStatus() : CheckWay(call, r.get_space().directory());
     case Request::kImportEntries:
     case Request::kRepack:
     case Request::kFindSparsePacks:
@@ -93,7 +97,6 @@ absl::Status CheckNamedInodes(Call& call, const proto::Request& r) {
     case Request::kAbandon:
     case Request::kSync:
     case Request::kReportBadChunk:
-    case Request::kGetSpace:
     case Request::kGetBlobs:
     case Request::CALL_NOT_SET:     break;
   }

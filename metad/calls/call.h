@@ -15,6 +15,7 @@
 #include "metad/targets/blob_table.h"
 #include "metad/trees/discards.h"
 #include "metad/trees/view_table.h"
+#include "metad/usage/reservation.h"
 #include "proto/calls.pb.h"
 
 namespace millrace::metad {
@@ -31,6 +32,7 @@ struct Tables {
   SnapshotTable& snapshots;
   ViewTable& views;
   Discards& discards;
+  Ledger& ledger;
   LeaseTable::Change& emptying;  // The marks of the one thread that empties the discards.
   const Signer* signer;          // Null in a cluster without a key.
 };
@@ -39,6 +41,7 @@ struct Tables {
 struct Call {
   const Tables& tables;
   Transaction& transaction;
+  Reservation& reservation;
   const ClientId client;
   Reach& reach;
   const proto::Credentials& who;
@@ -86,6 +89,10 @@ absl::Status Perform(Call& call, const proto::Allocate& request);
 absl::Status Perform(Call& call, const proto::Abandon& request);
 absl::Status Perform(Call& call, const proto::ReportBadChunk& request);
 absl::Status Perform(Call& call, const proto::GetSpace& request);
+
+// quotas.cc
+absl::Status Perform(Call& call, const proto::GetQuota& request);
+absl::Status Perform(Call& call, const proto::SetQuota& request);
 
 // blobs.cc
 absl::Status Perform(Call& call, const proto::GetBlobs& request);

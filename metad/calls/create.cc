@@ -70,7 +70,7 @@ absl::Status MakeUnnamed(Call& call, const proto::Create& request, uint32_t type
   if (!MayUseContents(directory->attr(), call.who, W_OK | X_OK)) return Error(EACCES);
   ASSIGN_OR_RETURN(Inode* const inode, MakeInode(call, request, type, directory->attr()));
   inode->Amend().set_maker(call.client.value());
-  SetSoleHome(inode->Amend(), request.directory());
+  SetSoleHome(inode->Amend(), request.directory(), directory->record().entries_id());
   if (request.to_replace()) inode->Amend().set_replaces(request.directory());
   NoteNameless(call.tables, call.transaction, *inode);
   return absl::OkStatus();

@@ -142,7 +142,7 @@ void AddName(Call& call, Inode& inode, const proto::InodeRecord& directory, std:
   proto::Attr& attr = inode.Change();
   attr.set_ctime(call.now);
   if (attr.nlink() > 0) {
-    NoteFurtherName(inode.Amend(), AsParent(directory));
+    NoteFurtherName(inode.Amend(), HomeIn(directory));
     attr.set_nlink(attr.nlink() + 1);
     attr.set_parent(0);
     return;
@@ -160,7 +160,7 @@ void AddName(Call& call, Inode& inode, const proto::InodeRecord& directory, std:
 
 void DropName(const Tables& tables, Transaction& transaction, Inode& inode,
               const proto::InodeRecord& directory, int64_t now) {
-  NoteNameDropped(inode.Amend(), AsParent(directory));
+  NoteNameDropped(inode.Amend(), HomeIn(directory));
   proto::Attr& attr = inode.Change();
   attr.set_ctime(now);
   if (S_ISDIR(attr.mode())) inode.Amend().set_subdirectories(attr.nlink() - 2);

@@ -49,6 +49,8 @@ absl::Status Dispatch(Call& call, const Request& request) {
     case Request::kRepack:          return Perform(call, request.repack());
     case Request::kGetBlobs:        return Perform(call, request.get_blobs());
     case Request::kApplyLayouts:    return Perform(call, request.apply_layouts());
+    case Request::kGetQuota:        return Perform(call, request.get_quota());
+    case Request::kSetQuota:        return Perform(call, request.set_quota());
     case Request::CALL_NOT_SET:     break;
   }
   // clang-format on
@@ -120,8 +122,10 @@ std::optional<proto::Response> Execute(const Tables& tables, Registration& clien
   for (;;) {
     proto::Response response;
     response.set_sequence(sequence);
+    Reservation reservation(tables.ledger);
     Call call{.tables = tables,
               .transaction = transaction,
+              .reservation = reservation,
               .client = client.id(),
               .reach = reach,
               .who = request.credentials(),
@@ -137,7 +141,8 @@ std::optional<proto::Response> Execute(const Tables& tables, Registration& clien
 
     ReportInodes(call);
     if (transaction.has_writes() || call.takes_effect) {
-      status = client.Commit(transaction, stream, response);
+      status = reservation.Make(transaction);
+      if (status.ok()) status = client.Commit(transaction, stream, response);
     }
     if (!status.ok()) return Failure(sequence, status);
     change.End();
@@ -153,7 +158,7 @@ std::optional<proto::Response> Execute(const Tables& tables, Registration& clien
 bool NeedsSync(const Request& request) {
   return request.has_sync() || request.has_allocate() || request.commit().sync() ||
          request.has_publish_snapshot() || request.has_delete_snapshot() ||
-         request.has_publish_tree();
+         request.has_publish_tree() || request.has_set_quota();
 }
 
 proto::Response Failure(uint64_t sequence, const absl::Status& error) {

@@ -10,6 +10,7 @@
 #include "metad/calls/entry.h"
 #include "metad/calls/new_inode.h"
 #include "metad/calls/privileges.h"
+#include "metad/calls/quotas.h"
 #include "metad/calls/write.h"
 #include "metad/files/xattrs.h"
 #include "metad/trees/ancestry.h"
@@ -37,6 +38,7 @@ class Importer {
 
     Inode* inode = nullptr;  // Null if this call makes it.
     proto::InodeRecord made;
+    InodeId nearest_account;  // Its own, or that of the first directory above that is not new.
     bool was_empty = true;
     bool is_published = false;
     bool may_write = true;
@@ -89,6 +91,7 @@ absl::StatusOr<Importer::Directory*> Importer::Open(InodeId id) {
   if (!is_builder) RETURN_IF_ERROR(CheckAccess(attr, call_.who, X_OK));
   Directory& directory = directories_[id];
   directory.inode = inode;
+  directory.nearest_account = EntriesId(inode->record());
   directory.was_empty = attr.size() == 0;
   directory.is_published = standing == Standing::kNamed;
   directory.may_write = is_builder || MayAccess(attr, call_.who, W_OK | X_OK);
@@ -143,6 +146,8 @@ void Importer::Make(const proto::TreeEntry& entry, const Directory& directory, I
   }
   if (S_ISDIR(record_.attr().mode())) {
     directories_[id].made = record_;
+    directories_[id].nearest_account = directory.nearest_account;
+    call_.reservation.NoteMade(record_);
     return;
   }
 
@@ -156,6 +161,7 @@ void Importer::Make(const proto::TreeEntry& entry, const Directory& directory, I
     uses_.push_back({.blob = blob, .file = id, .change = change, .file_is_new = true});
   }
   PutExtents(call_.transaction, record_, extents_);
+  call_.reservation.NoteMade(record_);
   call_.transaction.Put(Key(Table::kInodes, id), record_);
 }
 
@@ -212,6 +218,7 @@ absl::StatusOr<InodeId> Importer::Add(int index) {
   if (id) {
     ASSIGN_OR_RETURN(Inode* const inode, Read(id));
     RETURN_IF_ERROR(CheckMayLink(call_, *inode));
+    RETURN_IF_ERROR(CheckRoomForName(call_, *inode, directory->nearest_account));
     RETURN_IF_ERROR(EntryEditor::Set(place, id, inode->attr().mode()));
     AddName(call_, *inode, directory->record(), entry.name());
   } else {

@@ -3,6 +3,7 @@
 #include "metad/calls/call.h"
 #include "metad/calls/entry.h"
 #include "metad/calls/privileges.h"
+#include "metad/calls/quotas.h"
 #include "metad/trees/ancestry.h"
 
 namespace millrace::metad {
@@ -28,6 +29,7 @@ absl::Status Perform(Call& call, const proto::Link& request) {
       replaced != nullptr ? entry.CheckMayRemove(/*as_directory=*/false) : entry.CheckMayAdd();
   if (!may_add.ok() && ErrnoOf(may_add) != EACCES) return may_add;
   RETURN_IF_ERROR(CheckMayLink(call, *inode, may_add));
+  RETURN_IF_ERROR(CheckRoomForName(call, *inode, EntriesId(entry.directory().record())));
 
   if (replaced != nullptr) DropName(call, *replaced, entry.directory().record());
   AddName(call, *inode, entry.directory().record(), request.name());

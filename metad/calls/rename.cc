@@ -1,6 +1,7 @@
 #include "metad/calls/call.h"
 #include "metad/calls/entry.h"
 #include "metad/calls/privileges.h"
+#include "metad/calls/quotas.h"
 #include "metad/trees/ancestry.h"
 
 namespace millrace::metad {
@@ -69,8 +70,10 @@ absl::Status MoveTo(const Call& call, Inode& inode, const Entry& from, Entry& to
   if (attr.parent() != 0) {
     PlaceUnder(to.directory().record(), name, inode.Amend());
   } else {
-    NoteFurtherName(inode.Amend(), AsParent(to.directory().record()));
-    NoteNameDropped(inode.Amend(), AsParent(from.directory().record()));
+    const proto::InodeRecord& source = from.directory().record();
+    const proto::InodeRecord& destination = to.directory().record();
+    NoteNameMoved(inode.Amend(), HomeIn(source), HomeIn(destination));
+    RETURN_IF_ERROR(CheckRoomForName(call, inode, EntriesId(destination), EntriesId(source)));
   }
   return to.Set(&inode);
 }

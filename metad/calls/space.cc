@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/stripes.h"
 #include "metad/calls/call.h"
+#include "metad/calls/quotas.h"
 
 namespace millrace::metad {
 namespace {
@@ -65,7 +66,7 @@ absl::Status Perform(Call& call, const proto::ReportBadChunk& request) {
       .status();
 }
 
-absl::Status Perform(Call& call, const proto::GetSpace& /*request*/) {
+absl::Status Perform(Call& call, const proto::GetSpace& request) {
   proto::Space& space = *call.response.mutable_space();
   for (const Target& target : call.tables.targets.All()) {
     if (target.is_removed()) continue;
@@ -76,7 +77,8 @@ absl::Status Perform(Call& call, const proto::GetSpace& /*request*/) {
                              (target.up && target.is_active() ? target.free_bytes() : 0));
   }
   space.set_inodes(call.tables.store.inode_count());
-  return absl::OkStatus();
+  if (request.directory() == 0) return absl::OkStatus();
+  return FindTightestQuota(call, InodeId(request.directory()), *call.response.mutable_quota());
 }
 
 }  // namespace millrace::metad

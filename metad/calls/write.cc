@@ -1,6 +1,7 @@
 #include "metad/calls/write.h"
 
 #include "metad/calls/privileges.h"
+#include "metad/calls/quotas.h"
 #include "metad/files/xattrs.h"
 
 namespace millrace::metad {
@@ -10,6 +11,7 @@ constexpr std::string_view kCapabilityXattr = "security.capability";
 absl::Status FinishEdit(Call& call, ExtentEditor& editor, const Inode& file,
                         std::span<const proto::NewBlob* const> fresh) {
   ASSIGN_OR_RETURN(const BlobUseChanges changes, editor.Finish());
+  RETURN_IF_ERROR(CheckNamelessGrowth(call, file));
   return call.tables.blobs.ChangeUse(call.transaction, file.id(), changes, call.client, fresh);
 }
 

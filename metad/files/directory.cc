@@ -54,14 +54,20 @@ void WriteBucket(Transaction& transaction, std::string key, const proto::EntryBu
 
 }  // namespace
 
+proto::InodeRecord::Home HomeIn(const proto::InodeRecord& directory) {
+  proto::InodeRecord::Home home;
+  home.set_directory(AsParent(directory));
+  const uint64_t listed_in = EntriesId(directory).value();
+  home.set_listed_in(listed_in == home.directory() ? 0 : listed_in);
+  return home;
+}
+
 void PlaceUnder(const proto::InodeRecord& directory, std::string_view name,
                 proto::InodeRecord& child) {
-  const uint64_t parent = AsParent(directory);
-  child.mutable_attr()->set_parent(parent);
-  if (!S_ISDIR(child.attr().mode())) return;
-  child.set_name(name);
-  const uint64_t listed_in = EntriesId(directory).value();
-  child.set_listed_in(listed_in == parent ? 0 : listed_in);
+  const proto::InodeRecord::Home home = HomeIn(directory);
+  child.mutable_attr()->set_parent(home.directory());
+  child.set_listed_in(home.listed_in());
+  if (S_ISDIR(child.attr().mode())) child.set_name(name);
 }
 
 void CountEntries(proto::InodeRecord& directory, int64_t entries, int subdirectories) {

@@ -19,10 +19,16 @@ inline InodeId EntriesId(const proto::InodeRecord& directory) {
   return InodeId(directory.entries_id() != 0 ? directory.entries_id() : directory.attr().inode());
 }
 
-// The entries id under which a directory's own name lies.
-inline InodeId ListedIn(const proto::InodeRecord& directory) {
-  return InodeId(directory.listed_in() != 0 ? directory.listed_in() : directory.attr().parent());
+// The entries id under which an inode's only name lies, or its names in one home.
+inline InodeId ListedIn(const proto::InodeRecord& inode) {
+  return InodeId(inode.listed_in() != 0 ? inode.listed_in() : inode.attr().parent());
 }
+inline InodeId ListedIn(const proto::InodeRecord::Home& home) {
+  return InodeId(home.listed_in() != 0 ? home.listed_in() : home.directory());
+}
+
+// The home of an inode that has one name in the directory.
+proto::InodeRecord::Home HomeIn(const proto::InodeRecord& directory);
 
 // Notes in `child` that its only name is now `name` in `directory`.
 void PlaceUnder(const proto::InodeRecord& directory, std::string_view name,

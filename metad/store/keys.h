@@ -36,6 +36,8 @@ enum class Table : char {
   kXattrs = 'Y',       // inode, then the name's bytes
   kSparsePacks = 'Z',  // blob
   kSegments = 's',     // blob, page
+  kAccounts = 'u',     // entries id
+  kSheets = 'v',       // serial
 };
 
 // The records of which there is only one.

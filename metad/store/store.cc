@@ -76,6 +76,8 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Database& database, Jou
         return absl::OkStatus();
       }));
 
+  // A metad that knows nothing of usage leaves this behind, and so does the restore of a backup.
+  if (header.epoch() != 0 && store->is_usage_kept()) header.set_usage_epoch(header.epoch() + 1);
   header.set_epoch(header.epoch() + 1);
   if (header.epoch() > 1 && header.boot() != boot) {
     header.set_least_version(store->epoch_start());
@@ -100,6 +102,13 @@ absl::Status Store::AcceptRestore() {
       {{.key = Key(Table::kSingles, Single::kHeader), .value = header.SerializeAsString()}}));
   restored_ = false;
   return absl::OkStatus();
+}
+
+absl::Status Store::SetUsageKept(bool kept) {
+  header_.set_usage_epoch(kept ? header_.epoch() : 0);
+  RETURN_IF_ERROR(Append(
+      {{.key = Key(Table::kSingles, Single::kHeader), .value = header_.SerializeAsString()}}));
+  return syncer_.SyncNow();
 }
 
 absl::Status Store::failure() const {

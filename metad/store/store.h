@@ -57,6 +57,10 @@ class Store {
   bool is_restored() const { return restored_; }
   absl::Status AcceptRestore();
 
+  // Whether the accounts of usage are true. Set it only before other threads use the store.
+  bool is_usage_kept() const { return header_.usage_epoch() == header_.epoch(); }
+  absl::Status SetUsageKept(bool kept);
+
   // Why the last batch could not be written, if it could not.
   absl::Status failure() const;
 

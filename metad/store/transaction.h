@@ -35,6 +35,7 @@ class Inode {
   proto::InodeRecord& Amend();
 
   void Delete() { deleted_ = true; }
+  bool is_deleted() const { return deleted_; }
 
  private:
   friend class Transaction;

@@ -127,6 +127,13 @@ absl::StatusOr<std::shared_ptr<TreeView>> ViewTable::Find(ClientId client,
   return found->second;
 }
 
+bool ViewTable::IsMakingSnapshot(ClientId client) const {
+  const std::lock_guard lock(mutex_);
+  return std::any_of(
+      views_.lower_bound({client, 0}), views_.upper_bound({client, UINT64_MAX}),
+      [](const auto& open) { return open.second->options().snapshot_name.has_value(); });
+}
+
 void ViewTable::Close(ClientId client, uint64_t id) {
   const std::lock_guard lock(mutex_);
   views_.erase({client, id});

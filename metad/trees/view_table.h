@@ -87,6 +87,8 @@ class ViewTable {
   absl::StatusOr<std::shared_ptr<TreeView>> Find(ClientId client, const proto::Credentials& who,
                                                  uint64_t id) const;
 
+  bool IsMakingSnapshot(ClientId client) const;
+
   void Close(ClientId client, uint64_t id);
   void CloseAll(ClientId client);
 

@@ -14,6 +14,7 @@ from millrace._files import makedirs, open
 from millrace._loader import Loader, LoaderStats
 from millrace._native import Buffer
 from millrace._progress import LoaderState
+from millrace._quotas import Quota, get_quota, set_quota
 from millrace._read_many import read_many
 
 __version__ = "0.1.0"
@@ -24,10 +25,13 @@ __all__ = [
     "Loader",
     "LoaderState",
     "LoaderStats",
+    "Quota",
     "Sample",
+    "get_quota",
     "makedirs",
     "open",
     "read_many",
+    "set_quota",
 ]
 
 

@@ -16,6 +16,10 @@ nb::tuple Describe(const FileInfo& info) {
                         absl::ToUnixNanos(info.modified));
 }
 
+nb::tuple Describe(const Quota& quota) {
+  return nb::make_tuple(quota.used_bytes, quota.used_files, quota.limit_bytes, quota.limit_files);
+}
+
 // Gives a Buffer or an OSError for each.
 nb::list ReadMany(const Client& client, const std::vector<Request>& wanted) {
   std::vector<ReadRequest> requests;
@@ -135,6 +139,17 @@ void BindClient(nb::module_& module) {
              return Describe(Call([&] { return client.Stat(View(path)); }));
            })
       .def("list", List)
+      .def("get_quota",
+           [](const Client& client, const nb::bytes& path) {
+             return Describe(Call([&] { return client.GetQuota(View(path)); }));
+           })
+      .def(
+          "set_quota",
+          [](const Client& client, const nb::bytes& path, std::optional<uint64_t> bytes,
+             std::optional<uint64_t> files) {
+            return Describe(Call([&] { return client.SetQuota(View(path), {bytes, files}); }));
+          },
+          nb::arg(), nb::arg().none(), nb::arg().none())
       .def("mkdir",
            OnPath([](const Client& client, auto path) { return client.MakeDirectory(path); }))
       .def("rmdir", OnPath(std::mem_fn(&Client::RemoveDirectory)))

@@ -42,6 +42,12 @@ def check_files(cluster):
         assert (tree / "coded/link").samefile(tree / "copies")
         assert os.readlink(tree / "symlink") == "inline"
         assert os.getxattr(tree / "inline", "user.label") == b"cat"
+    inodes = {path.lstat().st_ino: path for path in mount.rglob("*")}.values()
+    files = [path for path in inodes if path.is_file() and not path.is_symlink()]
+    quota = cluster.json("quota", "get", mount)
+    assert quota["used_files"] == len(inodes)
+    rounded_up = sum(path.stat().st_blocks * 512 for path in files)
+    assert 0 <= rounded_up - quota["used_bytes"] < 512 * len(files)
     assert "The first" in cluster.run("snapshot", "list", mount / "tree").stdout
     return mount
 

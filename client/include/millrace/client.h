@@ -129,6 +129,15 @@ class Client {
 
   absl::StatusOr<Placement> Locate(std::string_view path) const;
 
+  // --- Quotas ---
+  // A change that would take a tree beyond a limit fails with EDQUOT.
+
+  // Answers at once for any directory that the caller may read, with this client's buffered writes.
+  absl::StatusOr<Quota> GetQuota(std::string_view directory) const;
+
+  // For the administrator, root, and the owner of the directory above. It is durable on return.
+  absl::StatusOr<Quota> SetQuota(std::string_view directory, const QuotaChange& change) const;
+
   // --- Snapshots and clones ---
   // A snapshot of `directory` can be read at `directory`/.snapshots/NAME with the methods above.
   // Each change below is atomic, durable on return, and copies no file's data.

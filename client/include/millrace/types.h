@@ -51,6 +51,20 @@ struct ReadRequest {
   bool follow_link = true;         // Otherwise a path that ends in a symbolic link gives ELOOP.
 };
 
+// What the tree under a directory holds, and the directory's own limits.
+struct Quota {
+  uint64_t used_bytes = 0;  // Without holes or redundancy. A file with several names counts once.
+  uint64_t used_files = 0;  // Of every type, but not the directory itself.
+  std::optional<uint64_t> limit_bytes;
+  std::optional<uint64_t> limit_files;
+};
+
+// A limit that is left out stays as it is, and 0 removes one.
+struct QuotaChange {
+  std::optional<uint64_t> bytes;
+  std::optional<uint64_t> files;
+};
+
 // Where the bytes of a file are.
 struct Placement {
   struct Share {
