@@ -94,5 +94,6 @@ Command TargetCommand();
 Command TokenCommand();
 Command UmountCommand();
 Command UpCommand();
+Command WarmCommand();
 
 }  // namespace millrace::cli

@@ -2,12 +2,15 @@
 #include <memory>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "cli/command.h"
 #include "cli/local/mount_table.h"
 #include "cli/local/mounts.h"
+#include "client/cache/store.h"
 #include "common/cluster_config.h"
 #include "common/daemon.h"
 #include "common/error.h"
+#include "common/text.h"
 #include "fuse/mount.h"
 
 namespace millrace::cli {
@@ -34,6 +37,8 @@ absl::Status Serve(const MountFlags& flags, const fs::path& mountpoint,
   options.subdir = flags.subdir.value_or("/");
   options.read_only = flags.read_only;
   options.options = flags.options;
+  options.cache_directory = flags.cache_dir.value_or("");
+  options.cache_bytes = flags.cache_size.value_or(0);
   options.client.cluster = cluster;
   return fuse::ServeMount(options, [&] {
     if (flags.ready_fd) ReportReady(static_cast<int>(*flags.ready_fd));
@@ -45,6 +50,10 @@ absl::Status ServeInBackground(const MountFlags& flags, const fs::path& mountpoi
   std::vector<std::string> words = {"--cluster", cluster};
   if (flags.subdir) words.push_back("--subdir=" + *flags.subdir);
   if (flags.read_only) words.emplace_back("--read-only");
+  if (std::error_code ignored; flags.cache_dir) {
+    words.push_back("--cache-dir=" + fs::absolute(*flags.cache_dir, ignored).native());
+    words.push_back(absl::StrCat("--cache-size=", *flags.cache_size));
+  }
   for (const std::string& option : flags.options) words.push_back("-o" + option);
   ASSIGN_OR_RETURN(UniqueFd log, OpenMountLog(mountpoint));
   return MountInBackground(mountpoint, std::move(words), std::move(log));
@@ -59,8 +68,12 @@ absl::StatusOr<std::string> FindCluster(const std::string& flag) {
 }
 
 absl::Status Mount(const MountFlags& flags, const std::string& cluster_flag) {
-  if (flags.cache_dir || flags.cache_size) {
-    return Error(ENOTSUP, "--cache-dir and --cache-size are not supported yet");
+  if (flags.cache_dir.has_value() != flags.cache_size.has_value()) {
+    return UsageError("--cache-dir and --cache-size go together");
+  }
+  if (flags.cache_dir == "") return UsageError("--cache-dir must name a directory");
+  if (flags.cache_size && *flags.cache_size < cache::kMinCapacity) {
+    return UsageError("--cache-size must be at least " + FormatSize(cache::kMinCapacity));
   }
   ASSIGN_OR_RETURN(const std::string cluster, FindCluster(cluster_flag));
   const absl::StatusOr<fs::path> mountpoint = ResolveMountpoint(flags.mountpoint);
@@ -100,8 +113,8 @@ Command MountCommand() {
                "daemon before it fails with EIO (default: 300)",
                Words{&flags->options}},
               {"--ready-fd N", "", Number{&flags->ready_fd, 3, INT32_MAX}},
-              {"--cache-dir D", "", Text{&flags->cache_dir}},
-              {"--cache-size SIZE", "", Size{&flags->cache_size}},
+              {"--cache-dir D", "Keep what is read in this directory, on a local drive", Text{&flags->cache_dir}},
+              {"--cache-size SIZE", "How much of the drive that may take", Size{&flags->cache_size}},
           },
       .run = [flags](const std::string& cluster) { return Mount(*flags, cluster); },
   };

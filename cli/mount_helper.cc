@@ -28,7 +28,7 @@ constexpr std::string_view kHelperUsage =
     R"(Usage: mount.millrace CLUSTER MOUNTPOINT [-fnsv] [-o OPTIONS]
 
 mount(8) runs this for the type millrace. CLUSTER is a client configuration file.
-OPTIONS are ro, subdir=PATH, and those of `millrace mount -o`.
+OPTIONS are ro, subdir=PATH, cache_dir=D, cache_size=SIZE, and those of `millrace mount -o`.
 
 Example, in /etc/fstab:
   /etc/millrace/client.toml /mnt/data millrace _netdev,nofail 0 0
@@ -108,6 +108,9 @@ std::vector<std::string> MountCommandLine(const HelperCall& call) {
       read_only = word == "ro";
     } else if (key == "subdir") {
       subdir = word.substr(std::min(word.size(), key.size() + 1));
+    } else if (key == "cache_dir" || key == "cache_size") {
+      words.insert(words.end(), {key == "cache_dir" ? "--cache-dir" : "--cache-size",
+                                 word.substr(std::min(word.size(), key.size() + 1))});
     } else if (!idle && (!call.sloppy || std::ranges::count(kKnownOptions, key) != 0)) {
       words.push_back("-o" + word);
     }

@@ -40,6 +40,7 @@ class FileSystem {
     StreamOpener open_stream;
     blob::Targets::OpenCaller open_caller;
     bool share_memory;  // The caller's buffers are shared with another process.
+    std::shared_ptr<cache::NodeCache> cache;  // If there is one.
   };
 
   static absl::StatusOr<std::unique_ptr<FileSystem>> Connect(const ClusterConfig& config,
@@ -130,6 +131,7 @@ class FileSystem {
   blob::MemoryBudget write_behind_;
   blob::MemoryBudget read_ahead_;
   blob::Targets targets_;
+  const std::shared_ptr<cache::NodeCache> node_cache_;
   LockWaiters lock_waiters_;
   Session session_;
   Metadata metadata_;

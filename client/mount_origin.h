@@ -18,12 +18,19 @@ inline constexpr std::string_view kClusterXattr = "system.millrace.cluster";
 inline constexpr std::string_view kPathXattr = "system.millrace.path";
 
 struct MountOrigin {
+  // For ClientOptions::configuration. It names the cache in a remark, which CacheNamedIn finds.
+  std::string Configuration() const;
+
   ClusterConfig config;
   std::string path;        // In the cluster.
   bool read_only = false;  // Whoever goes around the mount must not get around this.
+  std::string cache = {};  // If the mount has one, the mount's top directory on this machine.
 };
 
 // `local_path` need not exist, as long as what exists of it is under a mount.
 absl::StatusOr<MountOrigin> FindMountOrigin(std::string_view local_path);
+
+// MountOrigin::cache, or nothing.
+std::string CacheNamedIn(std::string_view configuration);
 
 }  // namespace millrace::client

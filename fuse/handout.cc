@@ -28,13 +28,20 @@ std::optional<uint32_t> FileSystemUid(pid_t thread) {
 Handout::Handout(const ClusterConfig& cluster, InodeId root, bool read_only)
     : cluster_(cluster.WithToken(cluster.TokenToShow())), root_(root), read_only_(read_only) {}
 
-absl::StatusOr<std::string> Handout::For(const proto::Credentials& caller, pid_t thread) const {
-  if (!cluster_.is_secure()) return cluster_.ToString();
+absl::Status Handout::CheckMayHave(const proto::Credentials& caller, pid_t thread) const {
+  if (!cluster_.is_secure()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Bearer own, ReadToken(cluster_.token));
   // A token for one user goes only to whoever mounted with it.
   if (own.user && caller.uid() != geteuid()) return Error(EACCES);
   // An overlay passes a call on in the name of whoever mounted it.
   if (FileSystemUid(thread).value_or(caller.uid()) != caller.uid()) return Error(EACCES);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Handout::For(const proto::Credentials& caller, pid_t thread) const {
+  if (!cluster_.is_secure()) return cluster_.ToString();
+  RETURN_IF_ERROR(CheckMayHave(caller, thread));
+  ASSIGN_OR_RETURN(const Bearer own, ReadToken(cluster_.token));
   proto::Claims narrowing;
   if (!own.user) *narrowing.mutable_user() = caller;
   if (root_ != kRootInode) narrowing.set_root(root_.value());

@@ -21,6 +21,8 @@ class Handout {
 
   // A client configuration that lets `caller` do what it could through the mount, and no more.
   absl::StatusOr<std::string> For(const proto::Credentials& caller, pid_t thread) const;
+  // EACCES if there is none for `caller`.
+  absl::Status CheckMayHave(const proto::Credentials& caller, pid_t thread) const;
 
  private:
   ClusterConfig cluster_;  // Never with the key.

@@ -79,6 +79,7 @@ absl::StatusOr<SessionPtr> MountSession(const Settings& settings, const std::str
   AddFileOperations(operations);
   AddDirectoryOperations(operations);
   AddLockOperations(operations);
+  if (mount.cache != nullptr) AddCacheOperations(operations);
 
   std::string messages;
   captured_messages = &messages;
@@ -224,6 +225,26 @@ bool IsOnPath(std::string_view program) {
       });
 }
 
+// Null if none is wanted.
+absl::StatusOr<std::shared_ptr<cache::Store>> OpenCache(const MountOptions& options,
+                                                        const std::filesystem::path& mountpoint,
+                                                        const std::string& cluster) {
+  if (options.cache_directory.empty()) return nullptr;
+  std::error_code error;
+  std::filesystem::path directory = std::filesystem::absolute(options.cache_directory, error);
+  if (auto real = std::filesystem::weakly_canonical(directory, error); !error) directory = real;
+  if (!directory.has_filename()) directory = directory.parent_path();
+  if ((directory / "").native().starts_with((mountpoint / "").native())) {
+    return Error(EINVAL, "the cache cannot lie under the mountpoint: put it on a local drive");
+  }
+  ASSIGN_OR_RETURN(std::shared_ptr<cache::Store> store,
+                   cache::Store::Open(
+                       {.directory = directory, .capacity = options.cache_bytes, .cluster = cluster}));
+  spdlog::info("the cache in {} holds {} of {}", Quote(directory.native()),
+               FormatSize(store->stats().used_bytes), FormatSize(options.cache_bytes));
+  return store;
+}
+
 }  // namespace
 
 absl::Status ServeMount(const MountOptions& options, const std::function<void()>& ready) {
@@ -237,6 +258,10 @@ absl::Status ServeMount(const MountOptions& options, const std::function<void()>
                        "cannot mount on " + Quote(options.mountpoint));
   }
 
+  ASSIGN_OR_RETURN(const auto store, OpenCache(options, mountpoint, config.id));
+  client::FileSystem::Transports transports{};
+  if (store != nullptr) transports.cache = std::make_shared<cache::LocalCache>(store);
+
   Mounted mount;
   mount.use_epoch = settings.use_epoch;
   ASSIGN_OR_RETURN(mount.files,
@@ -244,7 +269,12 @@ absl::Status ServeMount(const MountOptions& options, const std::function<void()>
                        config, settings.client,
                        {.on_dropped = std::bind_front(&KernelCache::OnDropped, &mount.kernel),
                         .copies_lapse = std::bind_front(&KernelCache::NamesLapse, &mount.kernel),
-                        .on_written = std::bind_front(&KernelCache::OnWritten, &mount.kernel)}));
+                        .on_written = std::bind_front(&KernelCache::OnWritten, &mount.kernel)},
+                       std::move(transports)));
+  if (const client::DataPath& path = mount.files->data_path(); store != nullptr) {
+    mount.cache =
+        std::make_unique<cache::Service>(store, config.id, path.targets, path.metadata.session());
+  }
   if (mount.files->is_read_only()) settings.fuse_options.emplace_back("ro");
   if (!options.read_only) {
     proto::Credentials anybody;

@@ -22,6 +22,9 @@ class NodeIds {
  public:
   using Ids = absl::InlinedVector<fuse_ino_t, 2>;
 
+  // No inode has this one, and aliases never get so far.
+  static constexpr fuse_ino_t kCacheChannel = (uint64_t{1} << 63) - 1;
+
   void SetRoot(InodeId root) { root_ = root; }
   InodeId root() const { return root_; }
 

@@ -52,6 +52,16 @@ void Mounted::Release(const fuse_file_info& info) {
   kernel.NoteRelease(entry.mapped()->handle->inode());
 }
 
+void Mounted::KeepUntilReleased(uint64_t key, std::shared_ptr<void> state) {
+  const std::scoped_lock lock(mutex_);
+  kept_.emplace(key, std::move(state));
+}
+
+void Mounted::ReleaseKept(uint64_t key) {
+  const std::scoped_lock lock(mutex_);
+  kept_.erase(key);
+}
+
 void Mounted::Forget(fuse_ino_t id, uint64_t count) {
   kernel.Forget(ids.InodeOf(id), count);
   ids.Forget(id, count);

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "client/cache/service.h"
 #include "client/file_system.h"
 #include "fuse/handout.h"
 #include "fuse/kernel_cache.h"
@@ -38,12 +39,17 @@ class Mounted {
   // Commits its writes and drops its locks.
   void Release(const fuse_file_info& info);
 
+  // The same for a file that has no handle, and whatever it has instead.
+  void KeepUntilReleased(uint64_t key, std::shared_ptr<void> state);
+  void ReleaseKept(uint64_t key);
+
   // The kernel gives up references to a node.
   void Forget(fuse_ino_t id, uint64_t count);
 
   NodeIds ids;
   KernelCache kernel{ids};
   std::unique_ptr<client::FileSystem> files;
+  std::unique_ptr<cache::Service> cache;  // If it has one.
   Handout handout;
   std::atomic<bool> stopping = false;
   bool direct_writes_drop_pages = false;  // As they do from Linux 6.6.
@@ -53,6 +59,7 @@ class Mounted {
   // The kernel releases nothing when it is cut off, so what is left here is closed at the end.
   std::mutex mutex_;
   absl::flat_hash_map<const Opened*, std::unique_ptr<Opened>> opened_;  // Guarded by mutex_.
+  absl::flat_hash_map<uint64_t, std::shared_ptr<void>> kept_;  // Guarded by mutex_.
 };
 
 // The kind of reply in which a name reaches the kernel.
@@ -111,5 +118,6 @@ void AddAttributeOperations(fuse_lowlevel_ops& operations);
 void AddFileOperations(fuse_lowlevel_ops& operations);
 void AddDirectoryOperations(fuse_lowlevel_ops& operations);
 void AddLockOperations(fuse_lowlevel_ops& operations);
+void AddCacheOperations(fuse_lowlevel_ops& operations);  // After all the others.
 
 }  // namespace millrace::fuse

@@ -5,7 +5,7 @@ import re
 import pytest
 from cluster import millrace
 
-COMMANDS = ["", "up", "down", "mount", "umount", "status", "locate", "bench", "demo"]
+COMMANDS = ["", "up", "down", "mount", "umount", "status", "locate", "bench", "demo", "warm"]
 COMMANDS += ["init", "join", "doctor", "layout", "layout get", "layout set"]
 COMMANDS += ["clone", "snapshot", "fsck", "meta", "meta backup", "meta restore"]
 COMMANDS += ["quota", "quota get", "quota set"]
@@ -60,6 +60,10 @@ def test_version():
         ("quota set millrace:/// --bytes 99999999E", "too large"),
         ("quota set millrace:/// --files -1", "--files"),
         ("quota set millrace:/// --files 1.5", "not a number"),
+        ("mount . --cache-dir d", "go together"),
+        ("mount . --cache-size 1G", "go together"),
+        ("mount . --cache-dir d --cache-size 100K", "at least 2 MiB"),
+        ("warm millrace:///data", "belongs to a mount"),
         ("target drain", "ID"),
         ("node pause a --for 0", "node resume"),
         ("meta restore backup", "DIR"),
@@ -79,7 +83,6 @@ def test_wrong_usage_exits_with_2_and_does_nothing(scratch, line, words):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("mount . --cache-dir d", "not supported yet"),
         ("status", "MILLRACE_CLUSTER"),
         ("status --cluster nowhere", "nowhere"),
         ("fsck", "MILLRACE_CLUSTER"),
@@ -89,6 +92,7 @@ def test_wrong_usage_exits_with_2_and_does_nothing(scratch, line, words):
         ("mount .", "MILLRACE_CLUSTER"),
         ("locate millrace:///file", "MILLRACE_CLUSTER"),
         ("locate .", "mount"),
+        ("warm .", "not under a Millrace mount"),
         ("down .", "not a cluster"),
         ("down nowhere", "No such file"),
         ("umount .", "nothing is mounted"),

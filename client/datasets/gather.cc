@@ -69,7 +69,7 @@ absl::StatusOr<Group> Group::Launch(FileSystem& files, const Finder& find, Conte
     ranges.push_back(std::move(range));
   }
   group.launched_ = Clock::Real().Now();
-  group.read_.emplace(files.data_path().targets, std::move(ranges));
+  group.read_.emplace(files.data_path().targets, std::move(ranges), 0, files.data_path().cache);
   return group;
 }
 

@@ -2,6 +2,7 @@
 
 #include "blob/memory_budget.h"
 #include "blob/targets.h"
+#include "client/cache/stored_read.h"
 #include "client/files/allocations.h"
 #include "client/metadata/metadata.h"
 
@@ -15,6 +16,7 @@ struct DataPath {
   blob::MemoryBudget& write_behind;
   blob::MemoryBudget& read_ahead;
   absl::Duration timeout;  // For work that no caller is waiting for.
+  cache::NodeCache* cache = nullptr;  // For what users read, and not what is read to be moved.
 };
 
 }  // namespace millrace::client

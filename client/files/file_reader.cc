@@ -66,7 +66,7 @@ absl::StatusOr<uint64_t> FileReader::ReadSome(Context& context, uint64_t offset,
       return Error(EIO, failure.message());
     } else {
       parts.push_back(
-          {.read = std::make_shared<RangeRead>(path_.targets, std::vector{range}, attempt - 1),
+          {.read = std::make_shared<RangeRead>(path_.targets, std::vector{range}, attempt - 1, path_.cache),
            .from = range.offset,
            .to = range.end()});
     }

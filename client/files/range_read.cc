@@ -46,7 +46,8 @@ uint64_t FileRange::EncodedBytes() const {
   return bytes;
 }
 
-RangeRead::RangeRead(blob::Targets& targets, std::vector<FileRange> ranges, int attempt)
+RangeRead::RangeRead(blob::Targets& targets, std::vector<FileRange> ranges, int attempt,
+                     cache::NodeCache* cache)
     : ranges_(std::move(ranges)) {
   std::vector<blob::Range> wanted;
   first_blob_range_.reserve(ranges_.size());
@@ -71,7 +72,7 @@ RangeRead::RangeRead(blob::Targets& targets, std::vector<FileRange> ranges, int 
                         .grant = extent.grant});
     }
   }
-  if (!wanted.empty()) read_ = blob::Read::Start(targets, wanted, attempt);
+  if (!wanted.empty()) read_ = cache::StartRead(targets, cache, wanted, attempt);
 }
 
 absl::Status RangeRead::Await(Patience& patience) const {

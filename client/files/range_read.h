@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "blob/read.h"
+#include "client/cache/stored_read.h"
 #include "client/metadata/node.h"
 
 namespace millrace::client {
@@ -38,7 +38,8 @@ struct FileRange {
 class RangeRead {
  public:
   // Starts the requests, without waiting.
-  RangeRead(blob::Targets& targets, std::vector<FileRange> ranges, int attempt = 0);
+  RangeRead(blob::Targets& targets, std::vector<FileRange> ranges, int attempt = 0,
+            cache::NodeCache* cache = nullptr);
 
   absl::Status Await(Patience& patience) const;
 
@@ -68,7 +69,7 @@ class RangeRead {
 
   std::vector<FileRange> ranges_;
   std::vector<size_t> first_blob_range_;  // Of each file range.
-  std::shared_ptr<blob::Read> read_;      // Null if no range touches a blob.
+  std::shared_ptr<cache::StoredRead> read_;      // Null if no range touches a blob.
   absl::flat_hash_map<size_t, std::unique_ptr<Decoding>> decodings_;  // By blob range.
 };
 

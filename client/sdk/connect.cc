@@ -1,5 +1,6 @@
 // Client: connecting.
 
+#include "client/cache/link.h"
 #include "client/mount_origin.h"
 #include "client/own_credentials.h"
 #include "client/path_walk.h"
@@ -26,7 +27,11 @@ absl::StatusOr<std::shared_ptr<Client::State>> NewState(const ClusterConfig& con
     transports = {.open_stream =
                       std::bind_front(&client::Relay::OpenStream, state->relay, config.certificate),
                   .open_caller = std::bind_front(&client::Relay::OpenCaller, state->relay),
-                  .share_memory = true};
+                  .share_memory = true,
+                  .cache = nullptr};
+  }
+  if (const std::string mount = client::CacheNamedIn(options.configuration); !mount.empty()) {
+    transports.cache = std::make_shared<cache::Link>(mount, config.id);
   }
   ASSIGN_OR_RETURN(auto files,
                    client::FileSystem::Connect(config, options, {}, std::move(transports)));
@@ -48,7 +53,7 @@ absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
 absl::StatusOr<ClusterPath> Client::Resolve(std::string_view path, const ClientOptions& options) {
   if (!path.starts_with(client::kScheme)) {
     ASSIGN_OR_RETURN(client::MountOrigin origin, client::FindMountOrigin(path));
-    return ClusterPath{origin.config.ToString(), std::move(origin.path), origin.read_only};
+    return ClusterPath{origin.Configuration(), std::move(origin.path), origin.read_only};
   }
   const std::string_view inside = path.substr(client::kScheme.size());
   if (!inside.starts_with('/')) {
