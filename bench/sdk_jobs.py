@@ -1,9 +1,11 @@
-"""The timed parts of bench/scale and bench/shared_file, which leave out starting and connecting.
+"""The timed parts of bench/scale, cache and shared_file, without starting and connecting.
 
 Each runs in a new process, and prints MB/s and the whole machine's CPU seconds per GB.
 """
 
 import math
+import os
+import random
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -67,21 +69,42 @@ def records(verb: str, path: str, size: str, each: str, clients: str) -> tuple[f
     return total / 1e6 / seconds, cpu / (total / 1e9)
 
 
-def epoch(path: str, size: str) -> tuple[float, float]:
+def epoch(path: str, size: str, seed: str = "0") -> tuple[float, float]:
     """The client checks every byte against its writer's checksum."""
     connect()
     dataset = millrace.Dataset(path)
     cpu, start = FSBENCH["cpu_seconds"](), time.monotonic()
-    files = sum(len(batch) for batch in millrace.Loader(dataset, 400, shuffle=True))
+    files = sum(len(batch) for batch in millrace.Loader(dataset, 400, shuffle=True, seed=int(seed)))
     seconds, total = time.monotonic() - start, files * int(size)
     assert files == len(dataset)
     return total / 1e6 / seconds, (FSBENCH["cpu_seconds"]() - cpu) / (total / 1e9)
+
+
+def plain_files(path: str, size: str, seed: str) -> tuple[float, float]:
+    """Reads a tree's files in a shuffled order, with ordinary calls. Listing them is not timed."""
+    paths = [f"{parent}/{name}" for parent, _, names in os.walk(path) for name in names]
+    random.Random(seed).shuffle(paths)
+
+    def read(some: list[str]) -> Iterator[None]:
+        buffer = bytearray(int(size))
+        for one in some:
+            with open(one, "rb", buffering=0) as file:
+                if file.readinto(buffer) != len(buffer):
+                    raise OSError(f"{one} is short")
+            yield
+
+    step = FSBENCH["PROCESSES"]
+    jobs = [partial(read, paths[i::step]) for i in range(step)]
+    counts, seconds, cpu = FSBENCH["run"](jobs, math.inf)
+    total = sum(counts) * int(size)
+    return total / 1e6 / seconds, cpu / (total / 1e9)
 
 
 JOBS: dict[str, Callable[..., tuple[float, ...]]] = {
     "prepare": prepare,
     "records": records,
     "epoch": epoch,
+    "files": plain_files,
 }
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ def test_fstab_lines_mount(node):
     node.path("/etc/fstab").write_text(
         "/mnt/ssd/cluster.toml /mnt/data millrace "
         "defaults,_netdev,nofail,relatime,x-systemd.mount-timeout=30,timeout=60 0 0\n"
-        "/mnt/ssd/cluster.toml /mnt/part fuse.millrace noauto,ro,noexec,subdir=/sets 0 0\n"
+        "/mnt/ssd/cluster.toml /mnt/part fuse.millrace noauto,ro,noexec,subdir=/sets,"
+        "cache_dir=/mnt/ssd/cache,cache_size=1G 0 0\n"
     )
     node.shell("mount -a && mkdir /mnt/data/sets && echo text >/mnt/data/sets/file")
     node.shell("mount -a && mount /mnt/part")
@@ -27,6 +28,7 @@ def test_fstab_lines_mount(node):
     with pytest.raises(OSError) as failure:
         node.path("/mnt/part/new").touch()
     assert failure.value.errno == errno.EROFS
+    assert "Warmed 1 file" in node.run("millrace", "warm", "/mnt/part").stdout
     assert "noexec" in node.run("findmnt", "/mnt/part").stdout
     assert "FUSE" in node.path("/var/log/millrace/mnt-data.log").read_text()
 
