@@ -113,8 +113,10 @@ Command MountCommand() {
                "daemon before it fails with EIO (default: 300)",
                Words{&flags->options}},
               {"--ready-fd N", "", Number{&flags->ready_fd, 3, INT32_MAX}},
-              {"--cache-dir D", "Keep what is read in this directory, on a local drive", Text{&flags->cache_dir}},
-              {"--cache-size SIZE", "How much of the drive that may take", Size{&flags->cache_size}},
+              {"--cache-dir D", "Keep what is read in this directory, on a local drive",
+               Text{&flags->cache_dir}},
+              {"--cache-size SIZE", "How much of the drive that may take",
+               Size{&flags->cache_size}},
           },
       .run = [flags](const std::string& cluster) { return Mount(*flags, cluster); },
   };

@@ -57,7 +57,8 @@ std::string CacheNamedIn(std::string_view configuration) {
   if (at == std::string_view::npos) return "";
   configuration.remove_prefix(at + kCacheRemark.size());
   std::string directory;
-  const bool is_sound = absl::CUnescape(configuration.substr(0, configuration.find('\n')), &directory);
+  const bool is_sound =
+      absl::CUnescape(configuration.substr(0, configuration.find('\n')), &directory);
   return is_sound ? directory : "";
 }
 

@@ -103,8 +103,9 @@ void AskCache(fuse_req_t raw, fuse_ino_t id, unsigned command, void* /*argument*
       return Error(ENOTTY);
     }
     std::memcpy(&exchange, input, sizeof exchange);
-    ASSIGN_OR_RETURN(auto served, request.mount().cache->Ask(
-                                      exchange.question, request.context().patience, exchange.reply));
+    ASSIGN_OR_RETURN(
+        auto served,
+        request.mount().cache->Ask(exchange.question, request.context().patience, exchange.reply));
     {
       Conversation& conversation = ConversationOf(*info);
       const std::scoped_lock lock(conversation.mutex);

@@ -237,9 +237,10 @@ absl::StatusOr<std::shared_ptr<cache::Store>> OpenCache(const MountOptions& opti
   if ((directory / "").native().starts_with((mountpoint / "").native())) {
     return Error(EINVAL, "the cache cannot lie under the mountpoint: put it on a local drive");
   }
-  ASSIGN_OR_RETURN(std::shared_ptr<cache::Store> store,
-                   cache::Store::Open(
-                       {.directory = directory, .capacity = options.cache_bytes, .cluster = cluster}));
+  ASSIGN_OR_RETURN(
+      std::shared_ptr<cache::Store> store,
+      cache::Store::Open(
+          {.directory = directory, .capacity = options.cache_bytes, .cluster = cluster}));
   spdlog::info("the cache in {} holds {} of {}", Quote(directory.native()),
                FormatSize(store->stats().used_bytes), FormatSize(options.cache_bytes));
   return store;

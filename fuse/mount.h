@@ -15,7 +15,7 @@ struct MountOptions {
   std::string subdir = "/";
   bool read_only = false;
   std::vector<std::string> options;  // The words of -o: see settings.h.
-  std::string cache_directory;  // If empty, it keeps no cache.
+  std::string cache_directory;       // If empty, it keeps no cache.
   uint64_t cache_bytes = 0;
   ClientOptions client;
 };

@@ -59,7 +59,7 @@ class Mounted {
   // The kernel releases nothing when it is cut off, so what is left here is closed at the end.
   std::mutex mutex_;
   absl::flat_hash_map<const Opened*, std::unique_ptr<Opened>> opened_;  // Guarded by mutex_.
-  absl::flat_hash_map<uint64_t, std::shared_ptr<void>> kept_;  // Guarded by mutex_.
+  absl::flat_hash_map<uint64_t, std::shared_ptr<void>> kept_;           // Guarded by mutex_.
 };
 
 // The kind of reply in which a name reaches the kernel.

@@ -225,7 +225,9 @@ def test_a_full_drive_costs_only_speed(cluster, scratch, cache, mount_cached):
 def test_the_sdk_outlives_the_mount(cluster, scratch, mount_cached):
     store(cluster, scratch, VARIED)
     mount = mount_cached(cluster)
-    reader = machine.start(sys.executable, "-c", EPOCH, mount / SNAPSHOT, 0, "pause", scratch / "go")
+    reader = machine.start(
+        sys.executable, "-c", EPOCH, mount / SNAPSHOT, 0, "pause", scratch / "go"
+    )
     assert reader.stdout.readline() == "\n"
     millrace("umount", mount)
     (scratch / "go").touch()

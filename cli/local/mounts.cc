@@ -39,8 +39,8 @@ bool Serves(const Process& process, const fs::path& mountpoint) {
   }
   const fs::path directory = fs::read_symlink(process.Entry("cwd"), ignored);
   for (size_t i = 1; i < words.size(); ++i) {
-    const bool is_value = words[i - 1] == "--subdir" || words[i - 1] == "--cluster" ||
- words[i - 1] == "--cache-dir";
+    const bool is_value =
+        words[i - 1] == "--subdir" || words[i - 1] == "--cluster" || words[i - 1] == "--cache-dir";
     if (!is_value && (directory / words[i] / "").lexically_normal() == mountpoint / "") return true;
   }
   return false;

@@ -58,8 +58,8 @@ class Link::Read final : public PartedRead {
   absl::Status AwaitCache(Patience& patience) override {
     for (const auto& batch : batches_) {
       std::unique_lock lock(batch->mutex);
-      RETURN_IF_ERROR(patience.Await(
-          batch->finished, lock, [&] { return batch->done; }, "the mount's cache"));
+      RETURN_IF_ERROR(
+          patience.Await(batch->finished, lock, [&] { return batch->done; }, "the mount's cache"));
     }
     return absl::OkStatus();
   }

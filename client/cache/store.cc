@@ -103,7 +103,8 @@ Store::Runs Store::Find(const Part& part, const Access& access) {
     at = end;
   }
   // A cluster without a key has no grants, and only there do the targets honour an empty one.
-  const bool oversteps = access.doubted && part.grant && !part.grant.Covers(part.offset, part.length);
+  const bool oversteps =
+      access.doubted && part.grant && !part.grant.Covers(part.offset, part.length);
   if (at < part.end() || oversteps) {
     ++stats_.misses;
     stats_.miss_bytes += part.length;

@@ -92,7 +92,8 @@ class StoreTest : public testing::Test {
   uint64_t BytesOnDrive() const {
     uint64_t total = 0;
     for (const std::string_view extension : {".frames", ".index"}) {
-      for (const fs::path& file : Files(extension)) total += RoundUp(fs::file_size(file), kFrameSize);
+      for (const fs::path& file : Files(extension))
+        total += RoundUp(fs::file_size(file), kFrameSize);
     }
     return total;
   }

@@ -48,7 +48,8 @@ class Volume {
   // amiss, or there are more than `max_records`.
   absl::StatusOr<std::vector<Record>> Recover(uint64_t max_records);
 
-  // `bytes` are those of `part`, which starts a frame. Gives their position. A failure adds nothing.
+  // `bytes` are those of `part`, which starts a frame. Gives their position. A failure adds
+  // nothing.
   absl::StatusOr<uint64_t> Append(const Part& part, std::span<const char> bytes);
 
   // Has the drive start on frames that will be read soon.

@@ -15,7 +15,7 @@ struct DataPath {
   Allocations& allocations;
   blob::MemoryBudget& write_behind;
   blob::MemoryBudget& read_ahead;
-  absl::Duration timeout;  // For work that no caller is waiting for.
+  absl::Duration timeout;             // For work that no caller is waiting for.
   cache::NodeCache* cache = nullptr;  // For what users read, and not what is read to be moved.
 };
 

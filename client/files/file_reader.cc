@@ -65,10 +65,10 @@ absl::StatusOr<uint64_t> FileReader::ReadSome(Context& context, uint64_t offset,
       // been made long ago, as read-ahead.
       return Error(EIO, failure.message());
     } else {
-      parts.push_back(
-          {.read = std::make_shared<RangeRead>(path_.targets, std::vector{range}, attempt - 1, path_.cache),
-           .from = range.offset,
-           .to = range.end()});
+      parts.push_back({.read = std::make_shared<RangeRead>(path_.targets, std::vector{range},
+                                                           attempt - 1, path_.cache),
+                       .from = range.offset,
+                       .to = range.end()});
     }
 
     for (const ReadAhead::Part& part : parts) RETURN_IF_ERROR(part.read->Await(context.patience));

@@ -68,8 +68,8 @@ class RangeRead {
                             Bytes& bytes) const;
 
   std::vector<FileRange> ranges_;
-  std::vector<size_t> first_blob_range_;  // Of each file range.
-  std::shared_ptr<cache::StoredRead> read_;      // Null if no range touches a blob.
+  std::vector<size_t> first_blob_range_;     // Of each file range.
+  std::shared_ptr<cache::StoredRead> read_;  // Null if no range touches a blob.
   absl::flat_hash_map<size_t, std::unique_ptr<Decoding>> decodings_;  // By blob range.
 };
 

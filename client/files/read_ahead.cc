@@ -68,7 +68,8 @@ void ReadAhead::Prefetch(const FileRange& like, StridePattern::Advice advice, ab
   if (ranges.empty()) return;
   const size_t count = ranges.size();
   const uint64_t in_frames = RoundUp(like.length, kFrameSize) + kFrameSize;
-  const auto read = std::make_shared<const RangeRead>(path_.targets, std::move(ranges), 0, path_.cache);
+  const auto read =
+      std::make_shared<const RangeRead>(path_.targets, std::move(ranges), 0, path_.cache);
   for (size_t index = 0; index < count; ++index) {
     segments_[read->range(index).end()] = {
         .read = read,
@@ -101,7 +102,8 @@ void ReadAhead::Prefetch(const ExtentMapPtr& map, ReadPattern::Advice advice, ab
 std::shared_ptr<const RangeRead> ReadAhead::Start(const ExtentMapPtr& map, uint64_t from,
                                                   uint64_t to) const {
   return std::make_shared<RangeRead>(
-      path_.targets, std::vector<FileRange>{{.map = map, .offset = from, .length = to - from}}, 0, path_.cache);
+      path_.targets, std::vector<FileRange>{{.map = map, .offset = from, .length = to - from}}, 0,
+      path_.cache);
 }
 
 void ReadAhead::DropOlderThan(absl::Time time) {
