@@ -13,7 +13,7 @@ import zlib
 import machine
 import pytest
 from cluster import TARGETS, millrace, mount_pid
-from contents import KIB, MIB, assert_all_hold, assert_holds, assert_unreadable, noise
+from contents import KIB, MIB, assert_all_hold, assert_holds, assert_unreadable, noise, prose
 from sync_trees import write, write_sparse
 
 SNAPSHOT = "data/.snapshots/v1"
@@ -23,14 +23,14 @@ VARIED["large"] = noise("large", 9 * MIB + 77)
 
 # Prints the CRC of each sample of one shuffled epoch. With "fork", a child reads them.
 EPOCH = """
-import json, os, sys, zlib, millrace
+import json, os, sys, time, zlib, millrace
 dataset = millrace.Dataset(sys.argv[1])
 if "fork" in sys.argv and (child := os.fork()):
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 if "pause" in sys.argv:
     print(flush=True)
     while not os.path.exists(sys.argv[-1]):
-        os.sched_yield()
+        time.sleep(0.05)
 found = {}
 for batch in millrace.Loader(dataset, 16, shuffle=True, seed=int(sys.argv[2])):
     found |= {dataset.path(i): zlib.crc32(sample) for i, sample in zip(batch.indices, batch)}
@@ -52,6 +52,13 @@ def stats(mount):
 
 def room_taken(directory):
     return sum(path.stat().st_size for path in directory.iterdir())
+
+
+def drop_pages(directory):
+    for path in directory.glob("*.frames"):
+        with path.open("rb") as file:
+            os.fdatasync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def store(cluster, scratch, files, name="data"):
@@ -80,7 +87,7 @@ def mount_cached(cache):
 
 @pytest.mark.parametrize("layout", [(), ("--erasure", "2+1"), ("--insecure",)])
 def test_a_warmed_snapshot_reads_with_every_target_stopped(
-    make_cluster, scratch, mount_cached, layout
+    make_cluster, scratch, cache, mount_cached, layout
 ):
     cluster = make_cluster(*layout)
     store(cluster, scratch, VARIED)
@@ -94,6 +101,7 @@ def test_a_warmed_snapshot_reads_with_every_target_stopped(
     assert_all_hold(mount / SNAPSHOT, VARIED)
     machine.kill(mount_pid(mount))
     shutil.rmtree(scratch / "manifests")
+    drop_pages(cache)
     mount = mount_cached(cluster, "--read-only")
     assert epoch(mount / SNAPSHOT) == crcs(VARIED)
     assert epoch(mount / SNAPSHOT, 1, "fork") == crcs(VARIED)
@@ -115,6 +123,17 @@ def test_the_mount_and_the_sdk_fill_it_for_each_other(cluster, scratch, mount_ca
     cluster.stop(*TARGETS)
     assert epoch(mount / "first") == crcs(first)
     assert_all_hold(mount / "second", second)
+
+
+def test_compressed_data_stays_compressed(cluster, scratch, mount_cached):
+    cluster.run("layout", "set", "millrace:///", "--compress", "zstd")
+    files = {f"{i}": prose(i, size) for i, size in enumerate([5000, 70_000, 200_000, 9 * MIB])}
+    store(cluster, scratch, files)
+    mount = mount_cached(cluster, size="6M")
+    millrace("warm", mount / SNAPSHOT)
+    cluster.stop(*TARGETS)
+    assert_all_hold(mount / SNAPSHOT, files)
+    assert epoch(mount / SNAPSHOT) == crcs(files)
 
 
 def test_a_changed_file_is_never_stale(cluster, mount_cached):
@@ -190,6 +209,7 @@ def test_harm_to_the_directory_costs_only_speed(cluster, scratch, cache, mount_c
     mount = mount_cached(cluster)
     millrace("warm", mount / SNAPSHOT)
     harm(cache)
+    drop_pages(cache)
     assert epoch(mount / SNAPSHOT) == crcs(VARIED)
     millrace("warm", mount / SNAPSHOT)
     harm(cache)

@@ -1,5 +1,7 @@
 #include "client/cache/local_cache.h"
 
+#include <algorithm>
+
 namespace millrace::cache {
 
 LocalRead::LocalRead(Store& store, blob::Targets& targets, Plan plan, int attempt,
@@ -25,11 +27,19 @@ std::vector<PartedRead::Item*> LocalRead::WithRecords(std::vector<Item*> missed)
 }
 
 std::vector<PartedRead::Item*> LocalRead::TakeFromCache() {
+  uint64_t longest = 0;
+  for (const Hit& hit : hits_) {
+    for (const Store::Run& run : hit.runs) {
+      if (run.direct) longest = std::max<uint64_t>(longest, run.length);
+    }
+  }
+  const std::shared_ptr<char> scratch =
+      longest == 0 ? nullptr : Allocate(Volume::ScratchFor(longest));
   std::vector<Item*> damaged;
   for (const Hit& hit : hits_) {
     const Part& part = hit.item->part;
     std::shared_ptr<char> frames = Allocate(part.frames_end() - part.frames_begin());
-    if (store_.Load(part, hit.runs, frames.get())) {
+    if (store_.Load(part, hit.runs, frames.get(), scratch.get())) {
       hit.item->cached = {frames.get() + (part.offset - part.frames_begin()), part.length};
       memory_.push_back(std::move(frames));
     } else {

@@ -13,7 +13,7 @@ namespace {
 
 constexpr uint64_t kVolumesWhenFull = 256;
 constexpr uint64_t kMinVolumeBytes = 256 * kKiB;
-constexpr size_t kMaxVolumes = 1024;       // Each has two descriptors.
+constexpr size_t kMaxVolumes = 1024;       // Each has three descriptors.
 constexpr uint64_t kMaxRecords = 1 << 24;  // Each takes about 100 bytes of memory.
 constexpr uint64_t kShareForProofs = 512;  // Frames leave this part of the capacity free.
 constexpr absl::Duration kTendingInterval = absl::Seconds(5);
@@ -124,16 +124,19 @@ Store::Runs Store::Find(const Part& part, const Access& access) {
     }
   }
   lock.unlock();
-  for (const Run& run : runs) run.volume->Prefetch(run.position, run.length);
+  for (Run& run : runs) {
+    run.direct = access.loads_at_once && run.volume->PrefersDirect(run.position, run.length);
+    if (!run.direct) run.volume->Prefetch(run.position, run.length);
+  }
   for (const Volume* volume : used) volume->NoteUse(now);
   return runs;
 }
 
-bool Store::Load(const Part& part, const Runs& runs, char* frames) {
+bool Store::Load(const Part& part, const Runs& runs, char* frames, char* scratch) {
   for (const Run& run : runs) {
-    const absl::Status read =
-        run.volume->Read(run.position, part.blob, run.offset,
-                         {frames + (run.offset - part.frames_begin()), run.length});
+    const absl::Status read = run.volume->Read(
+        run.position, part.blob, run.offset,
+        {frames + (run.offset - part.frames_begin()), run.length}, run.direct ? scratch : nullptr);
     if (read.ok()) continue;
     const std::scoped_lock writing(writing_);
     const auto shelf = std::ranges::find_if(

@@ -33,6 +33,7 @@ struct Access {
   bool doubted = false;  // Its grants may be forged.
   // If not 0, it warms the cache, and what has not been used since then makes way.
   Stamp warming_since = 0;
+  bool loads_at_once = false;  // It gains nothing if the drive starts early.
 };
 
 // Thread-safe.
@@ -61,6 +62,7 @@ class Store {
     uint64_t position = 0;
     uint32_t offset = 0;
     uint32_t length = 0;
+    bool direct = false;  // It is to be read past the page cache.
   };
   using Runs = absl::InlinedVector<Run, 1>;
 
@@ -69,11 +71,12 @@ class Store {
   static absl::StatusOr<std::unique_ptr<Store>> Open(Options options);
   explicit Store(Options options);
 
-  // The frames around a well-formed part, which the drive starts to read. None if any is missing.
+  // The frames around a well-formed part, which the drive may start on. None if any is missing.
   Runs Find(const Part& part, const Access& access);
 
   // Reads them one after another. After a failure they count as a miss, and are no longer found.
-  bool Load(const Part& part, const Runs& runs, char* frames);
+  // `scratch` is for direct runs, as in Volume::Read, and may be null.
+  bool Load(const Part& part, const Runs& runs, char* frames, char* scratch);
 
   // Offers whole frames that the targets have given for this very grant. ENOSPC if there is no room
   // for them, and any other error if the drive fails. Readers need not care.

@@ -1,8 +1,10 @@
 #include "client/cache/store.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <numeric>
 #include <random>
@@ -46,7 +48,10 @@ class StoreTest : public testing::Test {
   bool Hits(const Part& part, const Access& access = {}) {
     const Store::Runs runs = store_->Find(part, access);
     std::string frames(part.frames_end() - part.frames_begin(), '\0');
-    if (runs.empty() || !store_->Load(part, runs, frames.data())) return false;
+    const std::unique_ptr<char, decltype(&std::free)> scratch(
+        static_cast<char*>(std::aligned_alloc(kFrameSize, Volume::ScratchFor(frames.size()))),
+        std::free);
+    if (runs.empty() || !store_->Load(part, runs, frames.data(), scratch.get())) return false;
     EXPECT_TRUE(frames.substr(part.offset - part.frames_begin(), part.length) ==
                 ContentsOf(part.blob).substr(part.offset, part.length));
     return true;
@@ -89,6 +94,14 @@ class StoreTest : public testing::Test {
     return files;
   }
 
+  void DropPages() const {
+    for (const fs::path& path : Files(".frames")) {
+      const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+      ASSERT_EQ(fdatasync(file.get()), 0);
+      ASSERT_EQ(posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED), 0);
+    }
+  }
+
   uint64_t BytesOnDrive() const {
     uint64_t total = 0;
     for (const std::string_view extension : {".frames", ".index"}) {
@@ -122,11 +135,12 @@ TEST_F(StoreTest, HasExactlyTheFramesThatWerePutAcrossRestarts) {
       expected &= model.contains({part.blob, at});
       if (puts) model.insert({part.blob, at});
     }
-    ASSERT_EQ(Hits(part), expected) << step;
+    ASSERT_EQ(Hits(part, {.loads_at_once = step % 3 != 0}), expected) << step;
     if (puts) {
       ASSERT_OK(Put(part));
     }
     if (step % 200 == 0) Reopen();
+    if (step % 100 == 0) DropPages();
   }
   EXPECT_EQ(store_->stats().used_bytes, BytesOnDrive());
   EXPECT_LT(BytesOnDrive(), model.size() * kFrameSize * 1.05);  // None is there twice.

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <random>
 
 #include "absl/strings/numbers.h"
@@ -19,6 +21,9 @@ namespace {
 
 constexpr size_t kIdDigits = 16;
 constexpr size_t kRecordsAtOnce = 4096;
+// Smaller reads gain more from being under way together, which Prefetch brings about.
+constexpr uint64_t kSmallestDirectRead = 32 * kKiB;
+constexpr int kCacheStatCall = 451;  // From Linux 6.5.
 
 struct IndexRecord {
   uint64_t Checksum(uint64_t salt, uint64_t position) const {
@@ -79,6 +84,27 @@ absl::Status CutAt(const UniqueFd& file, uint64_t size) {
   return ftruncate(file.get(), static_cast<off_t>(size)) == 0 ? absl::OkStatus() : Error(errno);
 }
 
+UniqueFd OpenDirect(const Directory& directory, uint64_t id) {
+  absl::StatusOr<UniqueFd> file = directory.OpenFile(FramesName(id));
+  if (!file.ok() || fcntl(file->get(), F_SETFL, O_DIRECT) != 0) return {};
+  return *std::move(file);
+}
+
+// False unless it has filled all of the pieces, which have `size` bytes together.
+bool ReadDirect(const UniqueFd& file, uint64_t position, uint64_t size,
+                std::span<const iovec> pieces, char* scratch) {
+  const uint64_t skip = position % kFrameSize;
+  const ssize_t count =
+      pread(file.get(), scratch, RoundUp(skip + size, kFrameSize), position - skip);
+  if (std::cmp_less(count, skip + size)) return false;
+  const char* from = scratch + skip;
+  for (const iovec& piece : pieces) {
+    std::memcpy(piece.iov_base, from, piece.iov_len);
+    from += piece.iov_len;
+  }
+  return true;
+}
+
 }  // namespace
 
 uint64_t Volume::SpaceFor(uint64_t length) {
@@ -101,14 +127,14 @@ absl::StatusOr<std::shared_ptr<Volume>> Volume::Create(const Directory& director
     Remove(directory, id);
     return index.status();
   }
-  return std::make_shared<Volume>(cluster, id, std::move(frames), *std::move(index));
+  return std::make_shared<Volume>(directory, cluster, id, std::move(frames), *std::move(index));
 }
 
 absl::StatusOr<std::shared_ptr<Volume>> Volume::Open(const Directory& directory,
                                                      std::string_view cluster, uint64_t id) {
   ASSIGN_OR_RETURN(UniqueFd frames, directory.OpenFile(FramesName(id)));
   ASSIGN_OR_RETURN(UniqueFd index, directory.OpenFile(IndexName(id)));
-  return std::make_shared<Volume>(cluster, id, std::move(frames), std::move(index));
+  return std::make_shared<Volume>(directory, cluster, id, std::move(frames), std::move(index));
 }
 
 void Volume::Remove(const Directory& directory, uint64_t id) {
@@ -116,11 +142,13 @@ void Volume::Remove(const Directory& directory, uint64_t id) {
   directory.Remove(FramesName(id));
 }
 
-Volume::Volume(std::string_view cluster, uint64_t id, UniqueFd frames, UniqueFd index)
+Volume::Volume(const Directory& directory, std::string_view cluster, uint64_t id, UniqueFd frames,
+               UniqueFd index)
     : id_(id),
       salt_(FingerprintNumbers(Fingerprint64(0, cluster), std::array{kFormat, id})),
       frames_(std::move(frames)),
       index_(std::move(index)),
+      direct_(OpenDirect(directory, id)),
       frames_end_(InfoOf(frames_).st_size),
       index_end_(RoundDown(InfoOf(index_).st_size, kRecordBytes)) {
   // What lies beyond a read is some other sample, and readers read ahead for themselves.
@@ -195,14 +223,23 @@ void Volume::Prefetch(uint64_t position, uint64_t length) const {
   posix_fadvise(frames_.get(), position, SpaceFor(length), POSIX_FADV_WILLNEED);
 }
 
-absl::Status Volume::Read(uint64_t position, BlobId blob, uint64_t offset,
-                          std::span<char> bytes) const {
+bool Volume::PrefersDirect(uint64_t position, uint64_t length) const {
+  if (!direct_ || length < kSmallestDirectRead) return false;
+  const std::array<uint64_t, 2> range = {position, SpaceFor(length)};
+  std::array<uint64_t, 5> pages{};  // Those that are cached come first.
+  return syscall(kCacheStatCall, frames_.get(), range.data(), pages.data(), 0) == 0 &&
+         pages[0] * getpagesize() < length / 2;
+}
+
+absl::Status Volume::Read(uint64_t position, BlobId blob, uint64_t offset, std::span<char> bytes,
+                          char* scratch) const {
   Interleaved frames(bytes.data(), bytes.size());
-  const ssize_t size = TEMP_FAILURE_RETRY(
-      preadv(frames_.get(), frames.pieces.data(), frames.pieces.size(), position));
-  if (size < 0) return SystemError(FramesName(id_));
-  if (std::cmp_not_equal(size, SpaceFor(bytes.size()))) {
-    return Error(EIO, FramesName(id_) + " has been cut short");
+  const uint64_t space = SpaceFor(bytes.size());
+  if (scratch == nullptr || !ReadDirect(direct_, position, space, frames.pieces, scratch)) {
+    const ssize_t size = TEMP_FAILURE_RETRY(
+        preadv(frames_.get(), frames.pieces.data(), frames.pieces.size(), position));
+    if (size < 0) return SystemError(FramesName(id_));
+    if (std::cmp_not_equal(size, space)) return Error(EIO, FramesName(id_) + " has been cut short");
   }
   for (size_t i = 0; i < frames.checksums.size(); ++i) {
     if (frames.checksums[i] != ChecksumOf(blob, offset + (i * kFrameSize), frames.frame(i))) {

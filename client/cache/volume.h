@@ -33,6 +33,11 @@ class Volume {
   // What frames take in a volume, with their checksums.
   static uint64_t SpaceFor(uint64_t length);
 
+  // The memory that reading them past the page cache takes.
+  static uint64_t ScratchFor(uint64_t length) {
+    return RoundUp(SpaceFor(length), kFrameSize) + kFrameSize;
+  }
+
   // Whose file this is, if a volume's.
   static std::optional<uint64_t> IdOf(std::string_view name);
 
@@ -42,7 +47,8 @@ class Volume {
                                                       std::string_view cluster, uint64_t id);
   static void Remove(const Directory& directory, uint64_t id);
 
-  Volume(std::string_view cluster, uint64_t id, UniqueFd frames, UniqueFd index);
+  Volume(const Directory& directory, std::string_view cluster, uint64_t id, UniqueFd frames,
+         UniqueFd index);
 
   // Call it once, after Open. It cuts off what a crash has left unfinished. EIO if anything else is
   // amiss, or there are more than `max_records`.
@@ -54,8 +60,13 @@ class Volume {
 
   // Has the drive start on frames that will be read soon.
   void Prefetch(uint64_t position, uint64_t length) const;
+  // Whether they are better read past the page cache, which for large runs that are not in it yet
+  // costs more time than all else.
+  bool PrefersDirect(uint64_t position, uint64_t length) const;
   // Fills `bytes` with the frames at `position`, which must be those from `offset` of the blob.
-  absl::Status Read(uint64_t position, BlobId blob, uint64_t offset, std::span<char> bytes) const;
+  // With `scratch`, aligned to 4 KiB, it goes past the page cache.
+  absl::Status Read(uint64_t position, BlobId blob, uint64_t offset, std::span<char> bytes,
+                    char* scratch) const;
 
   Stamp LastUse() const;
   void NoteUse(Stamp now) const;  // Any thread may.
@@ -73,6 +84,7 @@ class Volume {
   const uint64_t salt_;
   const UniqueFd frames_;
   const UniqueFd index_;
+  const UniqueFd direct_;  // The frames again, if their file system has O_DIRECT.
   uint64_t frames_end_;
   uint64_t index_end_;
 };
