@@ -54,7 +54,7 @@ void Mounted::Release(const fuse_file_info& info) {
 
 void Mounted::KeepUntilReleased(uint64_t key, std::shared_ptr<void> state) {
   const std::scoped_lock lock(mutex_);
-  kept_.emplace(key, std::move(state));
+  kept_[key] = std::move(state);
 }
 
 void Mounted::ReleaseKept(uint64_t key) {

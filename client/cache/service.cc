@@ -28,7 +28,8 @@ absl::StatusOr<PartedRead::Plan> PlanOf(const Question& question) {
         .offset = wanted.offset,
         .length = wanted.length,
         .grant = {.begin = wanted.grant_begin, .end = wanted.grant_end, .tag = wanted.grant_tag}};
-    if (!part.IsWellFormed() || (bytes += part.length) > kMaxQuestionBytes) return Error(EINVAL);
+    bytes += part.length;
+    if (!part.IsWellFormed() || bytes > kMaxQuestionBytes) return Error(EINVAL);
     plan.first_item.push_back(plan.items.size());
     plan.items.push_back({.part = part});
   }
