@@ -25,12 +25,16 @@ absl::StatusOr<Blob> Blob::FromProto(const proto::BlobRecord& record) {
             .first_chunk = record.first_chunk(),
             .write_grant = record.write_grant(),
             .plain_size = PlainSize(record)};
+  if (const proto::TierPlace& place = record.tier(); record.has_tier()) {
+    blob.tier = {place.tier(), place.object(), place.offset(), place.tag()};
+  }
   blob.targets.reserve(record.targets_size());
   for (const uint32_t target : record.targets()) blob.targets.emplace_back(target);
   return blob;
 }
 
 std::span<const TargetId> Blob::TargetsOf(uint32_t chunk) const {
+  if (tier) return {};
   return std::span(targets).subspan((chunk - first_chunk) % columns() * copies, copies);
 }
 

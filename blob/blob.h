@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -24,6 +25,14 @@ struct ChunkPart {
   uint32_t take = 0;
 };
 
+// See proto::TierPlace.
+struct TierPlace {
+  uint64_t tier = 0;
+  uint64_t object = 0;
+  uint32_t offset = 0;
+  uint64_t tag = 0;
+};
+
 // See proto::BlobRecord.
 struct Blob {
   // EIO if the record makes no sense.
@@ -32,7 +41,7 @@ struct Blob {
   Stripes stripes() const { return {size, chunk_size, data_shards, parity_shards, first_chunk}; }
   bool is_compressed() const { return plain_size > size; }
   size_t columns() const { return targets.size() / copies; }
-  std::span<const TargetId> TargetsOf(uint32_t chunk) const;
+  std::span<const TargetId> TargetsOf(uint32_t chunk) const;  // None if it is offloaded.
 
   // The range must lie within the blob.
   std::vector<ChunkPart> Split(uint64_t offset, uint64_t length) const;
@@ -48,6 +57,7 @@ struct Blob {
   std::vector<TargetId> targets;
   uint64_t write_grant = 0;
   uint64_t plain_size = 0;  // The same as `size`, unless it is compressed.
+  std::optional<TierPlace> tier = {};
 };
 
 }  // namespace millrace::blob

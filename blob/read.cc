@@ -8,6 +8,7 @@
 #include "common/checksum.h"
 #include "common/error.h"
 #include "common/limits.h"
+#include "common/tier_object.h"
 #include "common/warning.h"
 #include "proto/chunks.pb.h"
 
@@ -116,7 +117,8 @@ size_t Read::Hedge() {
   {
     const std::scoped_lock lock(mutex_);
     for (Piece& piece : pieces_) {
-      if (piece.finished || piece.pending != 1 || piece.blob->copies == 1) continue;
+      if (piece.finished || piece.pending != 1 || piece.blob->copies == 1 || piece.blob->tier)
+        continue;
       const std::span<const TargetId> copies = piece.blob->TargetsOf(piece.chunk);
       const int copy = targets_.Choose(copies, piece.tried);
       if (copy >= 0 && targets_.IsFarAhead(copies[copy], piece.last_asked)) slow.push_back(&piece);
@@ -145,6 +147,7 @@ absl::StatusOr<fabric::Slice> Read::SliceOf(size_t range) const {
 
 TargetId Read::Route(Piece& piece, const Targets::Planned& planned, Next& next) {
   if (piece.finished) return {};
+  if (piece.blob->tier) return RouteToTier(piece, planned, next);
   const std::span<const TargetId> copies = piece.blob->TargetsOf(piece.chunk);
   const int copy = targets_.Choose(copies, piece.tried, planned);
   if (copy < 0) {
@@ -168,7 +171,7 @@ void Read::Dispatch(Next next) {
     Pieces pieces;
     size_t size = 0;
   };
-  absl::flat_hash_map<TargetId, Request> requests;
+  absl::flat_hash_map<std::pair<TargetId, bool>, Request> requests;  // And whether of a tier.
   Targets::Planned planned;
   for (size_t i = 0; i < next.ask.size(); ++i) {  // It grows meanwhile.
     Piece* const piece = next.ask[i];
@@ -177,15 +180,17 @@ void Read::Dispatch(Next next) {
     lock.unlock();
     if (!target) continue;
 
-    Request& request = requests[target];
+    const bool is_offloaded = piece->blob->tier.has_value();
+    Request& request = requests[{target, is_offloaded}];
+    const size_t most_ranges = is_offloaded ? tier_object::kMaxReadRanges : kMaxRequestRanges;
     const size_t size = RoundUp(piece->length, kFrameSize);
-    if (request.pieces.size() == kMaxRequestRanges || request.size + size > kMaxRequestBytes) {
+    if (request.pieces.size() == most_ranges || request.size + size > kMaxRequestBytes) {
       Send(target, std::exchange(request.pieces, {}), std::exchange(request.size, 0));
     }
     request.pieces.push_back(piece);
     planned[target] = request.size += size;
   }
-  for (auto& [target, request] : requests) Send(target, std::move(request.pieces), request.size);
+  for (auto& [to, request] : requests) Send(to.first, std::move(request.pieces), request.size);
   for (Piece* piece : next.rebuild) Rebuild(*piece);
 }
 
@@ -194,6 +199,10 @@ void Read::Send(TargetId target, Pieces pieces, size_t size) {
   if (!buffer.ok()) return Settle(pieces, [&](size_t) { return buffer.status(); });
   proto::ChunkRequest request;
   for (const Piece* piece : pieces) {
+    if (piece->blob->tier) {
+      AskTierFor(*piece, request);
+      continue;
+    }
     proto::ChunkRange* range = request.mutable_read()->add_ranges();
     range->set_blob(piece->blob->id.value());
     range->set_chunk(piece->chunk);
@@ -230,6 +239,8 @@ void Read::Receive(TargetId target, const Pieces& pieces, const fabric::Slice& d
     }
     if (code == 0) {
       answers.emplace_back(std::move(slice));
+    } else if (piece.blob->tier) {
+      answers.emplace_back(TierFailure(piece, target, code, reply));
     } else {
       answers.emplace_back(ReportBadCopy(piece, target, code));
     }

@@ -5,6 +5,8 @@
 // every frame. A piece that fails moves on to its next copy, in a new buffer, until each copy has
 // been tried once. With an erasure code it is computed from the same range of other shards instead.
 // Whether to try again after that is up to the caller, who may first want a newer record.
+//
+// An offloaded blob has no copies. Any target fetches its pieces from the tier, and two are tried.
 #pragma once
 
 #include <condition_variable>
@@ -113,6 +115,12 @@ class Read : public std::enable_shared_from_this<Read> {
   // Makes up the number of its shards. False if too few are left.
   bool AskOtherShards(Piece& piece, Pieces& ask);
 
+  // tier_read.cc. The first is Route for a piece of an offloaded blob.
+  TargetId RouteToTier(Piece& piece, const Targets::Planned& planned, Next& next);
+  static void AskTierFor(const Piece& piece, proto::ChunkRequest& request);
+  absl::Status TierFailure(const Piece& piece, TargetId target, int code,
+                           const proto::ChunkReply& reply) const;
+
   void Rebuild(Piece& piece);
 
   Targets& targets_;
@@ -123,8 +131,9 @@ class Read : public std::enable_shared_from_this<Read> {
 
   std::mutex mutex_;
   std::condition_variable finished_;
-  std::deque<Piece> shards_;  // Guarded by mutex_.
-  size_t unfinished_ = 0;     // Guarded by mutex_.
+  std::deque<Piece> shards_;        // Guarded by mutex_.
+  size_t unfinished_ = 0;           // Guarded by mutex_.
+  std::vector<TargetId> gateways_;  // Guarded by mutex_. Whom to ask for what is offloaded.
 };
 
 }  // namespace millrace::blob

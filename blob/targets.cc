@@ -30,6 +30,12 @@ void GrantAll(const Signer& signer, proto::ChunkRequest& request) {
   if (request.has_list()) grant_whole(*request.mutable_list());
   if (request.has_read())
     std::ranges::for_each(*request.mutable_read()->mutable_ranges(), grant_whole);
+  if (request.has_read_tier())
+    std::ranges::for_each(*request.mutable_read_tier()->mutable_ranges(), grant_whole);
+  if (request.has_search_tier()) {
+    signer.SignRead(BlobId(), Grant::Whole())
+        .ToProto(request.mutable_search_tier()->mutable_grant());
+  }
   if (!request.has_write()) return;
   for (proto::NewChunk& chunk : *request.mutable_write()->mutable_chunks()) {
     chunk.set_grant(signer.SignWrite(BlobId(chunk.blob()), chunk.generation()));
@@ -163,6 +169,8 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
     }
     std::move(done)(status, reply);
   };
+  // The target itself waits for S3.
+  if (request.has_read_tier() || request.has_search_tier()) attempt = kMaxDoublings;
   (*caller)->Call(address, request.SerializeAsString(), std::move(data),
                   options_.patience * (1 << std::min(attempt, kMaxDoublings)), std::move(finish));
 }
@@ -239,6 +247,26 @@ std::vector<TargetId> Targets::Ids() const {
   const std::shared_lock lock(mutex_);
   const auto ids = std::views::keys(targets_);
   return {ids.begin(), ids.end()};
+}
+
+std::vector<TargetId> Targets::Some(size_t count) {
+  std::vector<TargetId> healthy;
+  std::vector<TargetId> others;
+  bool met_suspect = false;
+  {
+    const std::shared_lock lock(mutex_);
+    for (const auto& [id, target] : targets_) {
+      if (target.description.gone) continue;
+      (target.is_healthy() ? healthy : others).push_back(id);
+      met_suspect |= target.suspect;
+    }
+  }
+  if (met_suspect) PingSuspects();
+  std::vector<TargetId>& chosen = healthy.empty() ? others : healthy;
+  if (chosen.empty()) return {};
+  std::ranges::rotate(chosen, chosen.begin() + static_cast<ptrdiff_t>(++turn_ % chosen.size()));
+  chosen.resize(std::min(count, chosen.size()));
+  return std::move(chosen);
 }
 
 std::string Targets::provider() const {

@@ -102,6 +102,8 @@ class Targets {
   std::string provider() const;  // Empty until the fabric has been opened.
   std::vector<TargetId> Suspects();
   std::vector<TargetId> Ids() const;
+  // Up to so many, and others each time. They are healthy if any is.
+  std::vector<TargetId> Some(size_t count);
   size_t count() const;
   Description Describe(TargetId id) const;
   std::string Label(TargetId id) const;  // For messages.
@@ -138,6 +140,7 @@ class Targets {
 
   std::mutex opening_;  // Opening may wait for a thread that calls Update. Taken before mutex_.
   const size_t client_ = absl::HashOf(this, getpid());  // Spreads clients over a target's workers.
+  std::atomic<size_t> turn_ = client_;
 
   // Calls share it. Only news of a target's address or health takes it alone.
   mutable std::shared_mutex mutex_;

@@ -91,6 +91,7 @@ Command SnapshotCommand();
 Command StatusCommand();
 Command SyncCommand();
 Command TargetCommand();
+Command TierCommand();
 Command TokenCommand();
 Command UmountCommand();
 Command UpCommand();

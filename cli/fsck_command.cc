@@ -38,6 +38,8 @@ Json::Object FsckJson(const admin::FsckReport& report, bool ok) {
   Json::Array lost;
   Json::Array degraded;
   for (const auto& [path, is_lost] : report.files) (is_lost ? lost : degraded).emplace_back(path);
+  Json::Array tier_failures;
+  for (const auto& [tier, failure] : found.tier_failures) tier_failures.emplace_back(failure);
   return {{"ok", ok},
           {"restored", audit.restored()},
           {"inodes", audit.inodes()},
@@ -46,13 +48,15 @@ Json::Object FsckJson(const admin::FsckReport& report, bool ok) {
           {"faults", Json::Array(audit.faults().begin(), audit.faults().end())},
           {"blobs", Json::Object{{"total", audit.blobs()},
                                  {"degraded", found.degraded_blobs.size()},
-                                 {"lost", found.lost_blobs.size()}}},
+                                 {"lost", found.lost_blobs.size()},
+                                 {"offloaded", found.offloaded_blobs}}},
           {"chunks", Json::Object{{"total", found.chunks},
                                   {"missing", found.missing_chunks},
                                   {"bad", found.bad_chunks}}},
           {"files",
            Json::Object{{"lost", lost}, {"degraded", degraded}, {"more", report.has_more_files}}},
           {"silent_targets", Json::Array(found.silent_targets.begin(), found.silent_targets.end())},
+          {"tier_failures", tier_failures},
           {"repair", Json::Object{{"reported_chunks", report.reported_chunks},
                                   {"relocated_blobs", report.relocated_blobs},
                                   {"accepted_restore", report.accepted_restore}}}};
@@ -61,7 +65,7 @@ Json::Object FsckJson(const admin::FsckReport& report, bool ok) {
 void PrintRepairs(const admin::FsckReport& report) {
   if (report.relocated_blobs > 0) {
     std::cout << "Found " << Count(report.relocated_blobs, "blob")
-              << " on other targets than metad had recorded.\n";
+              << " elsewhere than metad had recorded.\n";
   }
   if (report.accepted_restore) {
     std::cout
@@ -79,6 +83,7 @@ void PrintFindings(const admin::FsckReport& report) {
   Table table;
   for (const std::string& fault : audit.faults()) table.push_back({"Fault:", fault});
   for (const std::string& target : found.silent_targets) table.push_back({"Silent:", target});
+  for (const auto& [tier, failure] : found.tier_failures) table.push_back({"Tier:", failure});
   for (const bool lost : {true, false}) {
     for (const auto& [path, is_lost] : report.files) {
       if (is_lost == lost) table.push_back({lost ? "Lost:" : "Degraded:", path});
@@ -111,6 +116,9 @@ std::vector<std::string> FsckComplaints(const FsckFlags& flags, const admin::Fsc
                                  WithCommas(found.lost_blobs.size()), " lost"));
     if (!report.stuck_because.empty() && !found.degraded_blobs.empty()) {
       lines.push_back("the repair is stuck: " + report.stuck_because);
+    }
+    if (!found.tier_failures.empty()) {
+      lines.emplace_back("offloaded data counts as lost for as long as S3 does not give it back");
     }
     // --repair leaves the chunks of silent targets alone.
     if (!flags.repair && (found.bad_chunks > 0 || found.silent_targets.empty())) {

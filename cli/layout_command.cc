@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/client_options.h"
+#include "cli/cluster_holding.h"
 #include "cli/command.h"
 #include "cli/json.h"
 #include "cli/survival.h"
@@ -11,8 +12,6 @@
 #include "cli/tree_progress.h"
 #include "cli/work_report.h"
 #include "client/cluster_status.h"
-#include "client/mount_origin.h"
-#include "client/path_walk.h"
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/text.h"
@@ -31,12 +30,6 @@ struct LayoutFlags {
   std::optional<std::string> compress;
   bool apply = false;
 };
-
-absl::StatusOr<ClusterConfig> ClusterHolding(const std::string& path, const std::string& cluster) {
-  if (path.starts_with(client::kScheme)) return ClusterConfig::Load(cluster);
-  ASSIGN_OR_RETURN(const client::MountOrigin origin, client::FindMountOrigin(path));
-  return origin.config;
-}
 
 // The host of each target that can take data.
 absl::StatusOr<std::vector<std::string>> FetchHosts(const std::string& path,

@@ -13,6 +13,7 @@
 #include "cli/metad_report.h"
 #include "cli/target_report.h"
 #include "cli/terminal.h"
+#include "cli/tier_report.h"
 #include "cli/work_report.h"
 #include "client/cluster_status.h"
 #include "common/error.h"
@@ -144,6 +145,7 @@ Json::Object ReportJson(const Report& report) {
           {"provider", targets.empty() ? Json(nullptr) : Json(Providers(status))},
           {"metads", MetadsJson(report.metads)},
           {"targets", targets},
+          {"tiers", TiersJson(status)},
           {"blobs", Json::Object{{"total", known(status.blobs())},
                                  {"degraded", known(status.degraded_blobs())},
                                  {"lost", known(status.lost_blobs())}}},
@@ -176,6 +178,7 @@ void PrintDaemons(const Report& report) {
   });
   if (report.metads.size() > 1) std::cout << '\n' << FormatMetads(report.metads);
   if (!status.targets().empty()) std::cout << '\n' << FormatTargets(status);
+  if (!status.tiers().empty()) std::cout << '\n' << FormatTiers(status);
   if (!status.client_list().empty()) std::cout << '\n' << FormatClients(status);
 }
 

@@ -66,12 +66,16 @@ bool IsWellFormed(const Record& blob) {
   const auto targets = static_cast<uint32_t>(blob.targets_size());
   if (!stripes.IsValid() || blob.plain_size() > kMaxBlobSize) return false;
   if (blob.plain_size() != 0 && blob.plain_size() <= blob.size()) return false;
+  if (blob.has_tier()) {
+    return targets == 0 && !stripes.is_coded() && stripes.first_chunk == 0 && blob.copies() > 0 &&
+           blob.copies() <= kMaxCopies;
+  }
   if (stripes.is_coded()) return blob.copies() == 1 && targets == stripes.stripe_chunks();
   return blob.copies() > 0 && blob.copies() <= kMaxCopies && targets > 0 &&
          targets % blob.copies() == 0 && targets / blob.copies() <= kMaxStripeWidth;
 }
 
-// These need a record that is well formed.
+// These need a record that is well formed. That of an offloaded blob has no columns.
 template <typename Record>
 uint32_t ColumnCount(const Record& blob) {
   return blob.targets_size() / blob.copies();
@@ -84,6 +88,7 @@ std::span<const uint32_t> TargetsOfColumn(const Record& blob, uint32_t column) {
 
 template <typename Record>
 std::span<const uint32_t> TargetsOfChunk(const Record& blob, uint32_t chunk) {
+  if (blob.has_tier()) return {};
   return TargetsOfColumn(blob, (chunk - blob.first_chunk()) % ColumnCount(blob));
 }
 

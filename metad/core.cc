@@ -71,6 +71,7 @@ Core::Core(CoreOptions options, std::unique_ptr<Store> store, const Clock& clock
       targets_(*store_, clock, awake_clock_, options_.repair_delay),
       blobs_(*store_, targets_, clock),
       healer_(*store_, awake_clock_, targets_, blobs_),
+      tiering_(*store_, clock, awake_clock_, targets_, blobs_, signer_ ? &*signer_ : nullptr),
       snapshots_(*store_, blobs_),
       ledger_(*store_),
       leases_(clock, options_.lease),
@@ -104,6 +105,7 @@ absl::Status Core::Load() {
   RETURN_IF_ERROR(ledger_.Load());
   RETURN_IF_ERROR(tokens_.Load());
   RETURN_IF_ERROR(blobs_.Load());
+  RETURN_IF_ERROR(tiering_.Load());
   RETURN_IF_ERROR(snapshots_.Load());
   RETURN_IF_ERROR(discards_.Load(view));
   RETURN_IF_ERROR(locks_.Load(view));
@@ -150,12 +152,15 @@ void Core::Heartbeat(const proto::Heartbeat& request, proto::HeartbeatReply& rep
   tokens_.TellRevocations(request.revocations_version(), reply);
   if (const absl::Status taken = healer_.Exchange(*target, request, reply); !taken.ok())
     return done(taken);
+  if (const absl::Status taken = tiering_.Exchange(*target, request, reply); !taken.ok())
+    return done(taken);
   if (targets_.MayDeleteOn(*target)) {
     absl::StatusOr<DeleteOrders> orders = blobs_.ExchangeOrders(*target, request.done());
     if (!orders.ok()) return done(orders.status());
     *reply.mutable_orders() = *std::move(orders);
   }
-  if (request.target() == 0 || !reply.orders().empty() || !reply.moves().empty() || reply.trust()) {
+  if (request.target() == 0 || !reply.orders().empty() || !reply.moves().empty() || reply.trust() ||
+      !reply.tiers().uploads().empty() || !reply.tiers().deletions().empty()) {
     return ReplyWhenDurable(store_->syncer(), reply, std::move(done));
   }
   reply.set_journal_position(store_->syncer().durable_position());
@@ -203,6 +208,7 @@ proto::ClusterStatus Core::Status(const proto::GetStatus& request, bool with_cli
   proto::ClusterStatus status;
   absl::Status result = CheckCluster(request.cluster());
   if (result.ok()) result = FillStatus(status);
+  if (result.ok()) tiering_.Report(/*with_policies=*/with_clients, status);
   if (!result.ok()) ToProto(result, status.mutable_error());
   for (const auto& [id, record] :
        registry_.List(result.ok() && with_clients ? kMaxListedClients : 0)) {
@@ -221,6 +227,7 @@ proto::AdminReply Core::Administer(const proto::AdminRequest& request) {
                              .targets = targets_,
                              .blobs = blobs_,
                              .healer = healer_,
+                             .tiering = tiering_,
                              .tokens = tokens_,
                              .changing = changing_targets_};
   proto::AdminReply reply;

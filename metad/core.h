@@ -4,6 +4,7 @@
 //   files/    directories, extent maps and extended attributes, as they lie in the store
 //   targets/  targets, placement, blobs and their deletion
 //   healing/  which blobs to move, where, and when
+//   tiers/    which blobs to offload, and the objects in S3 that hold them
 //   admin/    what administrators ask for; audit/ is its check of the records
 //   trees/    views, snapshots, and trees that are out of sight
 //   usage/    what each tree holds, and its quota
@@ -14,8 +15,8 @@
 //
 // A call runs on the thread that received it. One that must wait, for a recall or a sync, becomes a
 // callback, and is finished by the thread that ends the wait. Locks are taken in this order: the
-// registry's, the healer's or the tokens', a transaction's, the ledger's for rewriting, a
-// registration's, any other table's, an outbox's.
+// registry's, the healer's, the tiers' or the tokens', a transaction's, the ledger's for rewriting,
+// a registration's, any other table's, an outbox's.
 #pragma once
 
 #include <cstdint>
@@ -37,6 +38,7 @@
 #include "metad/calls/call.h"
 #include "metad/clients/registry.h"
 #include "metad/healing/healer.h"
+#include "metad/tiers/tiering.h"
 #include "proto/admin.pb.h"
 
 namespace millrace::metad {
@@ -73,6 +75,7 @@ class Core {
   const CoreOptions& options() const { return options_; }
   const Tables& tables() const { return tables_; }
   Healer& healer() { return healer_; }
+  Tiering& tiering() { return tiering_; }
   Registry& registry() { return registry_; }
   const TokenTable& tokens() const { return tokens_; }
   const AwakeClock& awake_clock() const { return awake_clock_; }
@@ -109,6 +112,7 @@ class Core {
   TargetTable targets_;
   BlobTable blobs_;
   Healer healer_;
+  Tiering tiering_;
   std::mutex changing_targets_;
   SnapshotTable snapshots_;
   ViewTable views_;

@@ -18,7 +18,8 @@ RunningCore::RunningCore(std::unique_ptr<Core> core)
     : core_(std::move(core)),
       timekeeper_(Repeat([this] { return core_->KeepTime(); })),
       housekeeper_(Repeat([this] { return DoChores(); })),
-      healer_(Repeat([this] { return Heal(); })) {}
+      healer_(Repeat([this] { return Heal(); })),
+      tiering_(Repeat([this] { return TendTiers(); })) {}
 
 absl::Duration RunningCore::DoChores() {
   const absl::StatusOr<bool> more = Reclaim(core_->tables());
@@ -36,6 +37,13 @@ absl::Duration RunningCore::Heal() {
   const absl::StatusOr<absl::Duration> pause = core_->healer().Step();
   if (pause.ok()) return *pause;
   spdlog::error("cannot plan repairs: {}", pause.status().message());
+  return kHealingRetry;
+}
+
+absl::Duration RunningCore::TendTiers() {
+  const absl::StatusOr<absl::Duration> pause = core_->tiering().Step();
+  if (pause.ok()) return *pause;
+  spdlog::error("cannot look after the tiers: {}", pause.status().message());
   return kHealingRetry;
 }
 

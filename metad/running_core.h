@@ -17,12 +17,14 @@ class RunningCore {
  private:
   absl::Duration DoChores();
   absl::Duration Heal();
+  absl::Duration TendTiers();
 
   const std::unique_ptr<Core> core_;
   absl::Time next_complaint_ = absl::InfinitePast();
   std::jthread timekeeper_;
   std::jthread housekeeper_;
   std::jthread healer_;
+  std::jthread tiering_;
 };
 
 }  // namespace millrace::metad

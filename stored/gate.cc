@@ -29,9 +29,20 @@ absl::Status Gate::Admit(const proto::ChunkRequest& request) const {
   const auto may_write = [&](const proto::NewChunk& chunk) {
     return chunk.grant() == signer_->SignWrite(BlobId(chunk.blob()), chunk.generation());
   };
+  const auto may_fetch = [&](const proto::ReadTier::Range& range) {
+    const proto::TierPlace& place = range.place();
+    return may_read(range) &&
+           Grant::FromProto(range.grant()).Covers(range.offset(), range.length()) &&
+           place.tag() == signer_->SignPlace(BlobId(range.blob()), range.blob_size(),
+                                             place.object(), place.offset());
+  };
+  const Grant search = Grant::FromProto(request.search_tier().grant());
+  const bool may_search = !request.has_search_tier() || (search.end == Grant::Whole().end &&
+                                                         signer_->IsGenuine(BlobId(), search));
   const bool may_list = !request.has_list() || (may_read(request.list()) &&
                                                 request.list().grant().end() == Grant::Whole().end);
-  if (may_list && std::ranges::all_of(request.read().ranges(), may_read) &&
+  if (may_list && may_search && std::ranges::all_of(request.read().ranges(), may_read) &&
+      std::ranges::all_of(request.read_tier().ranges(), may_fetch) &&
       std::ranges::all_of(request.write().chunks(), may_write)) {
     return absl::OkStatus();
   }

@@ -42,12 +42,14 @@ absl::StatusOr<DataDirectory> OpenDirectory(const ServerOptions& options, bool m
 
 class RunningServer final : public Server {
  public:
-  explicit RunningServer(const ServerOptions& options) : cache_(options.cache_bytes) {}
+  explicit RunningServer(const ServerOptions& options)
+      : cache_(options.cache_bytes), tiers_(options.cluster.id) {}
 
   ~RunningServer() override {
     member_.reset();
     // Writes in the store hold the fabric's exchanges, and those in the fabric the store's claims.
     if (fabric_) fabric_->Stop();
+    tiers_.gateway.Stop();
     if (store_) store_->Stop();
     fabric_.reset();
   }
@@ -70,7 +72,8 @@ class RunningServer final : public Server {
         .cache = cache_,
         .complaints = complaints_,
         .observations = observations_,
-        .allocate = [fabric = fabric_.get()](size_t size) { return fabric->Allocate(size); }});
+        .allocate = [fabric = fabric_.get()](size_t size) { return fabric->Allocate(size); },
+        .tiers = &tiers_});
     fabric_->Start([this](fabric::Worker& worker) { return MakeHandler(*service_, worker); });
     return absl::OkStatus();
   }
@@ -124,7 +127,8 @@ class RunningServer final : public Server {
                                               .first_pass = options.scrub_delay,
                                               .shortest_rest = 2 * options.scrub_delay},
                                     .cluster = options.cluster.id,
-                                    .signer = gate_->signer()};
+                                    .signer = gate_->signer(),
+                                    .tiers = &tiers_};
     member_.emplace(timing, *store_, *metad_, observations_, complaints_);
     return member_->Join(options.give_up);
   }
@@ -137,6 +141,7 @@ class RunningServer final : public Server {
   std::optional<Index> index_;
   std::unique_ptr<Store> store_;
   Cache cache_;
+  Tiers tiers_;
   std::optional<Service> service_;
   std::unique_ptr<fabric::Server> fabric_;
   std::unique_ptr<Metad> metad_;

@@ -4,6 +4,7 @@
 //   store/    chunks in containers, their index, and the order in which changes become durable
 //   serve/    clients' reads and writes over the fabric, and the cache
 //   heal/     the moves that metad orders, and the scrub
+//   tier/     reads from S3, and the uploads and deletions that metad orders
 //   control/  heartbeats to metad, its delete orders, and the sweep for orphans
 #pragma once
 

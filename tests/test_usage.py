@@ -11,6 +11,8 @@ COMMANDS += ["clone", "snapshot", "fsck", "meta", "meta backup", "meta restore"]
 COMMANDS += ["quota", "quota get", "quota set"]
 COMMANDS += ["node", "node pause", "node resume", "target"]
 COMMANDS += [f"target {verb}" for verb in ("list", "drain", "reopen", "remove")]
+COMMANDS += ["tier"]
+COMMANDS += [f"tier {verb}" for verb in ("add", "list", "remove", "offload", "recall", "policy")]
 COMMANDS += [f"snapshot {verb}" for verb in ("create", "list", "diff", "restore", "delete")]
 
 
@@ -65,6 +67,14 @@ def test_version():
         ("mount . --cache-dir d --cache-size 100K", "at least 2 MiB"),
         ("warm millrace:///data", "belongs to a mount"),
         ("target drain", "ID"),
+        ("tier add cold bucket/prefix", "s3://bucket/prefix"),
+        ("tier add cold s3://bucket/../x", "s3://bucket/prefix"),
+        ("tier add cold s3://bucket --endpoint 127.0.0.1", "https://"),
+        ("tier add cold s3://bucket --endpoint http://me:pw@127.0.0.1", "no password"),
+        ("tier offload millrace:///", "NAME"),
+        ("tier policy millrace:/// cold", "--idle"),
+        ("tier policy millrace:/// cold --idle 0", "at least 1s"),
+        ("tier policy millrace:/// cold --off", "either"),
         ("node pause a --for 0", "node resume"),
         ("meta restore backup", "DIR"),
         ("bench --only seq_write,fast", '"fast"'),

@@ -12,11 +12,6 @@ namespace {
 constexpr size_t kQuestionsPerTarget = 4;
 constexpr int kAttemptsPerQuestion = 2;
 
-CopyCheck::Verdict VerdictOf(int code) {
-  if (code == 0) return CopyCheck::Verdict::kGood;
-  return code == ENOENT ? CopyCheck::Verdict::kAbsent : CopyCheck::Verdict::kBad;
-}
-
 blob::Targets::Options BackgroundOptions(const ClusterConfig& cluster) {
   blob::Targets::Options options;
   options.cluster = cluster.id;
@@ -26,6 +21,11 @@ blob::Targets::Options BackgroundOptions(const ClusterConfig& cluster) {
 }
 
 }  // namespace
+
+CopyCheck::Verdict CopyCheck::VerdictOf(int code) {
+  if (code == 0) return Verdict::kGood;
+  return code == ENOENT ? Verdict::kAbsent : Verdict::kBad;
+}
 
 ChunkProbe::ChunkProbe(const ClusterConfig& cluster) : targets_(BackgroundOptions(cluster)) {}
 
@@ -59,6 +59,7 @@ absl::Status ChunkProbe::Check(std::span<CopyCheck> copies) {
     batch.bytes += bytes;
   }
   for (auto& [target, batch] : batches) AskToCheck(target, std::move(batch.copies));
+  AskAboutOffloaded(copies);
   return AnswerAll();
 }
 
@@ -76,7 +77,7 @@ void ChunkProbe::AskToCheck(uint32_t target, std::vector<CopyCheck*> copies) {
   question.on_reply = [copies = std::move(copies)](const proto::ChunkReply& reply) {
     if (reply.range_errors_size() != std::ssize(copies)) return;
     for (int i = 0; i < std::ssize(copies); ++i)
-      copies[i]->verdict = VerdictOf(reply.range_errors(i));
+      copies[i]->verdict = CopyCheck::VerdictOf(reply.range_errors(i));
   };
 }
 
@@ -125,6 +126,10 @@ size_t ChunkProbe::SendWaiting() {
   size_t in_flight = 0;
   for (auto& [target, peer] : peers_) {
     if (!peer.can_answer()) peer.waiting.clear();
+    while (!peer.waiting.empty() && peer.waiting.front().is_pointless &&
+           peer.waiting.front().is_pointless()) {
+      peer.waiting.pop_front();
+    }
     for (; !peer.waiting.empty() && peer.in_flight < kQuestionsPerTarget; ++peer.in_flight) {
       Question question = std::move(peer.waiting.front());
       peer.waiting.pop_front();

@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <span>
@@ -28,6 +29,7 @@ struct CopyCheck {
     kAbsent,
     kUnreachable,  // Its target is silent, or has been removed.
   };
+  static Verdict VerdictOf(int code);
 
   uint64_t blob = 0;
   uint32_t chunk = 0;
@@ -35,6 +37,7 @@ struct CopyCheck {
   uint32_t offset = 0;
   uint32_t length = 0;
   Verdict verdict = Verdict::kUnreachable;
+  std::shared_ptr<const proto::BlobRecord> offloaded = nullptr;  // Then it has no target.
 };
 
 // A target that has failed to answer twice in a row is not asked again. Not thread-safe.
@@ -49,6 +52,12 @@ class ChunkProbe {
   absl::Status Check(std::span<CopyCheck> copies);
   absl::StatusOr<std::vector<Holdings>> List(std::span<const proto::BlobRecord> blobs);
   absl::Status PingAll();
+  // A reply that has no `tier_failure` is the answer.
+  absl::StatusOr<std::vector<proto::ChunkReply>> Search(
+      std::span<const proto::SearchTier> questions);
+
+  // Why the last check that has failed in a tier did.
+  std::string FailureIn(uint64_t tier) { return tier_failures_[tier]; }
 
   // The targets that have not been removed, and do not answer.
   std::vector<std::string> Silent() const;
@@ -58,6 +67,7 @@ class ChunkProbe {
   struct Question {
     proto::ChunkRequest request;
     std::function<void(const proto::ChunkReply&)> on_reply;  // It may add questions.
+    std::function<bool()> is_pointless;                      // Optional.
     int attempt = 0;
   };
   struct Peer {
@@ -81,7 +91,15 @@ class ChunkProbe {
   size_t SendWaiting();  // Gives how many are in flight.
   absl::Status AnswerAll();
 
+  // tier_probe.cc
+  uint32_t NextGateway();  // 0 if no target can answer.
+  void AskAboutOffloaded(std::span<CopyCheck> copies);
+  void AskToCheckTier(std::vector<CopyCheck*> copies);
+
   std::map<uint32_t, Peer> peers_;
+  uint32_t last_gateway_ = 0;
+  std::map<uint64_t, int> fruitless_;  // By tier, as is the next.
+  std::map<uint64_t, std::string> tier_failures_;
 
   std::mutex mutex_;
   std::condition_variable answered_;

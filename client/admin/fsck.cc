@@ -1,11 +1,13 @@
 #include "client/admin/fsck.h"
 
 #include <algorithm>
+#include <set>
 #include <span>
 #include <utility>
 
 #include "client/admin/chunk_probe.h"
 #include "client/admin/relocation.h"
+#include "client/admin/tier_search.h"
 #include "common/error.h"
 #include "common/stripes.h"
 
@@ -33,10 +35,19 @@ std::vector<CopyCheck> CopiesOf(const proto::BlobRecord& blob, bool whole) {
   std::vector<CopyCheck> copies;
   if (!IsWellFormed(blob)) return copies;  // The audit has said so.
   const Stripes stripes = Stripes::Of(blob);
+  const auto offloaded = blob.has_tier() ? std::make_shared<proto::BlobRecord>(blob) : nullptr;
   for (uint32_t chunk = stripes.first_chunk; chunk < stripes.end_chunk(); ++chunk) {
     const uint32_t length = stripes.LengthOf(chunk);
     if (length == 0) continue;
     const uint32_t offset = whole ? 0 : RoundDown(length - 1, kFrameSize);
+    // An object is there or not as a whole.
+    if (offloaded != nullptr && (whole || chunk + 1 == stripes.end_chunk())) {
+      copies.push_back({.blob = blob.id(),
+                        .chunk = chunk,
+                        .offset = offset,
+                        .length = length - offset,
+                        .offloaded = offloaded});
+    }
     for (const uint32_t target : TargetsOfChunk(blob, chunk)) {
       copies.push_back({.blob = blob.id(),
                         .chunk = chunk,
@@ -51,6 +62,7 @@ std::vector<CopyCheck> CopiesOf(const proto::BlobRecord& blob, bool whole) {
 // A blob, and those of its copies that have not been seen to be good.
 struct Suspect {
   bool IsLost() const {
+    if (blob.has_tier()) return true;
     const Stripes stripes = Stripes::Of(blob);
     std::map<uint32_t, uint32_t> losses;
     return std::ranges::any_of(copies, [&](const CopyCheck& copy) {
@@ -105,6 +117,14 @@ class Inspection {
   }
 
   const Findings& findings() const { return findings_; }
+  ChunkProbe& probe() { return probe_; }
+
+  // The lost blobs, but for those of which S3 has only failed to answer.
+  std::set<uint64_t> MissedBlobs() const {
+    std::set<uint64_t> missed(findings_.lost_blobs.begin(), findings_.lost_blobs.end());
+    for (const uint64_t blob : out_of_reach_) missed.erase(blob);
+    return missed;
+  }
 
   // Whether every search has reached every target.
   bool searched_all() const {
@@ -134,6 +154,7 @@ class Inspection {
       Suspect& suspect =
           suspects[blob.id()] = {.blob = blob, .copies = CopiesOf(blob, options_.data)};
       findings_.chunks += suspect.copies.size();
+      if (blob.has_tier()) ++findings_.offloaded_blobs;
     }
     for (int look = 1; !suspects.empty(); ++look) {
       RETURN_IF_ERROR(LookAt(suspects));
@@ -184,9 +205,15 @@ class Inspection {
   void Record(const Suspect& suspect) {
     (suspect.IsLost() ? findings_.lost_blobs : findings_.degraded_blobs)
         .push_back(suspect.blob.id());
+    if (const uint64_t tier = suspect.blob.tier().tier(); suspect.blob.has_tier()) {
+      findings_.tier_failures[tier] = probe_.FailureIn(tier);
+      if (suspect.copies.front().verdict == Verdict::kUnreachable)
+        out_of_reach_.push_back(suspect.blob.id());
+    }
     for (const CopyCheck& copy : suspect.copies) {
       ++(copy.verdict == Verdict::kBad ? findings_.bad_chunks : findings_.missing_chunks);
-      if (copy.verdict != Verdict::kUnreachable && copies_to_mend_.size() < kMaxCopiesToMend) {
+      if (copy.verdict != Verdict::kUnreachable && copy.offloaded == nullptr &&
+          copies_to_mend_.size() < kMaxCopiesToMend) {
         copies_to_mend_.push_back(copy);
       }
     }
@@ -197,6 +224,7 @@ class Inspection {
   ChunkProbe probe_;
   Findings findings_;
   std::vector<CopyCheck> copies_to_mend_;
+  std::vector<uint64_t> out_of_reach_;
   uint64_t blobs_checked_ = 0;
   size_t targets_at_end_ = 0;  // Of the pass.
 };
@@ -248,9 +276,20 @@ class FsckRun {
     });
   }
 
-  // A drive that has come back may have an older placement of what is lost.
+  // The same in the tiers. What a silent target may still have is not given up for an object.
+  absl::Status SeekInTiers() {
+    if (!findings().silent_targets.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(
+        const uint64_t adopted,
+        SearchTiers(metad_, inspection_->probe(), inspection_->MissedBlobs(), report_.warnings));
+    report_.relocated_blobs += adopted;
+    return absl::OkStatus();
+  }
+
+  // A drive that has come back may have an older placement of what is lost, and so may a tier.
   absl::Status Salvage() {
     RETURN_IF_ERROR(Seek(findings().lost_blobs));
+    RETURN_IF_ERROR(SeekInTiers());
     if (report_.relocated_blobs == 0) return absl::OkStatus();
     const size_t lost = findings().lost_blobs.size();
     RETURN_IF_ERROR(InspectAnew());
@@ -268,6 +307,9 @@ class FsckRun {
     const bool searched_all = inspection_->searched_all();
     if (report_.relocated_blobs > 0) RETURN_IF_ERROR(InspectAnew());
     if (!searched_all || !findings().silent_targets.empty()) return absl::OkStatus();
+    const uint64_t on_targets = report_.relocated_blobs;
+    RETURN_IF_ERROR(SeekInTiers());
+    if (report_.relocated_blobs > on_targets) RETURN_IF_ERROR(InspectAnew());
     proto::Mend mend;
     mend.set_accept_restore(true);
     RETURN_IF_ERROR(Send(std::move(mend)));

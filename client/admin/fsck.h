@@ -1,5 +1,5 @@
 // Checks a cluster while it is in use: metad's records against each other, and then against what
-// the targets hold.
+// the targets and the tiers hold.
 //
 // Blobs move and are released meanwhile. So a copy counts against a blob only if it has failed
 // twice, and the blob's record was the same before and after.
@@ -17,7 +17,7 @@
 namespace millrace::admin {
 
 struct FsckOptions {
-  bool data = false;    // Verify every frame, and not only the last of each chunk.
+  bool data = false;  // Verify every frame, and not only the last of each chunk or offloaded blob.
   bool repair = false;  // Nothing changes without it.
   std::function<void(uint64_t blobs_checked, uint64_t blobs)> on_check;  // Optional.
   OnWork on_repair;                                                      // Optional.
@@ -34,6 +34,8 @@ struct Findings {
   std::vector<uint64_t> lost_blobs;  // Some of their bytes cannot be read.
   std::vector<uint64_t> degraded_blobs;
   std::vector<std::string> silent_targets;
+  uint64_t offloaded_blobs = 0;
+  std::map<uint64_t, std::string> tier_failures;  // One for each tier of which something is lost.
 };
 
 struct FsckReport {

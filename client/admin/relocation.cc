@@ -121,6 +121,7 @@ proto::BlobRecord Place(const proto::BlobRecord& old, const Holdings& holdings,
                         const Stripes& stripes, uint32_t width) {
   proto::BlobRecord blob = old;
   blob.clear_targets();
+  blob.clear_tier();
   blob.set_chunk_size(stripes.chunk_size);
   blob.set_data_shards(stripes.data_shards);
   blob.set_parity_shards(stripes.parity_shards);
@@ -139,9 +140,11 @@ proto::BlobRecord Place(const proto::BlobRecord& old, const Holdings& holdings,
   return blob;
 }
 
-// The ways of cutting the blob of which chunks are left. How it was first cut, only `old` can tell.
+// The ways of cutting the blob of which chunks are left. How it was first cut, only `old` can tell,
+// and not if it is offloaded.
 std::vector<Stripes> FindCuts(const proto::BlobRecord& old, const Holdings& holdings) {
-  std::vector<Stripes> cuts = {Stripes::Of(old)};
+  std::vector<Stripes> cuts;
+  if (!old.has_tier()) cuts.push_back(Stripes::Of(old));
   for (const auto& [target, holding] : holdings) {
     for (const uint32_t chunk : holding.chunks) {
       if (chunk < Stripes::kNumbersPerCut) continue;
@@ -156,7 +159,7 @@ std::vector<Stripes> FindCuts(const proto::BlobRecord& old, const Holdings& hold
 
 std::optional<proto::BlobRecord> Relocate(const proto::BlobRecord& old, const Holdings& holdings) {
   std::optional<proto::BlobRecord> best;
-  Fitness to_beat = Judge(old, holdings);
+  Fitness to_beat = old.has_tier() ? Fitness{.margin = -1} : Judge(old, holdings);
   for (const Stripes& cut : FindCuts(old, holdings)) {
     const uint32_t narrowest = cut.stripe_chunks();
     const uint32_t widest =

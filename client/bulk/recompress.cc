@@ -56,6 +56,7 @@ absl::Status Recompressor::AddFile(uint64_t inode) {
       if (!Needs(extent)) continue;
       const auto blob = std::ranges::find(list.blobs(), extent.blob(), &proto::BlobRecord::id);
       if (blob == list.blobs().end()) return Incomplete();
+      if (blob->has_tier()) continue;  // Rewriting it would bring it back to the drives.
       RETURN_IF_ERROR(AddExtent(answer->node->attr, extent, *blob));
     }
     offset = list.end();

@@ -7,6 +7,8 @@
 
 #include "client/path_walk.h"
 #include "client/sdk/state.h"
+#include "client/snapshots/inode_numbers.h"
+#include "client/snapshots/moved_blobs.h"
 #include "common/error.h"
 #include "common/permission.h"
 #include "common/text.h"
@@ -88,15 +90,17 @@ absl::Status Remove(const Client::State& state, std::string_view path, bool is_d
 
 // Adds up the bytes that each target holds of the extents.
 void CountShares(const client::ExtentMap& map, uint64_t from, std::map<TargetId, uint64_t>& shares,
-                 uint64_t& inline_bytes) {
+                 Placement& placement) {
   for (const client::Extent& extent : map.Overlapping(from, map.end)) {
     const uint64_t begin = std::max(extent.offset, from);
     const uint64_t length = std::min(extent.end(), map.end) - begin;
     if (extent.blob == nullptr) {
-      inline_bytes += length;
+      placement.inline_bytes += length;
       continue;
     }
     const ByteRange stored = extent.StoredFor(begin, begin + length);
+    if (const auto& place = extent.blob->tier)
+      placement.offloaded_bytes[place->tier] += stored.length;
     for (const blob::ChunkPart& part : extent.blob->Split(stored.offset, stored.length)) {
       for (const TargetId target : extent.blob->TargetsOf(part.chunk)) shares[target] += part.take;
     }
@@ -271,7 +275,12 @@ absl::StatusOr<Placement> Client::Locate(std::string_view path) const {
       context.patience.NoteProgress();
       ASSIGN_OR_RETURN(const Answer answer,
                        files.Of(node->id()).GetExtents(context, node->id(), offset));
-      CountShares(*answer.node->map, offset, shares, placement.inline_bytes);
+      client::MovedBlobs moved;  // A manifest says where blobs were when it was written.
+      if (!client::IsLive(node->id())) {
+        client::Session& session = files.data_path().metadata.session();
+        RETURN_IF_ERROR(moved.Fetch(session, context.patience, *answer.node->map, offset).status());
+      }
+      CountShares(*moved.Update(answer.node->map), offset, shares, placement);
       offset = answer.node->map->end;
     }
     for (const auto& [id, bytes] : shares) {

@@ -197,6 +197,16 @@ absl::Status Client::ApplyLayout(std::string_view path, const Layout& layout,
   return About(path, Persist(*state_, work));
 }
 
+absl::StatusOr<std::vector<uint64_t>> Client::ListBlobs(std::string_view path,
+                                                        const OnProgress& progress) const {
+  const auto work = [&](FileSystem& files,
+                        Context& context) -> absl::StatusOr<std::vector<uint64_t>> {
+    ASSIGN_OR_RETURN(const NodePtr root, Find(files, context, path));
+    return client::ListBlobs(files, context, root->id(), progress);
+  };
+  return About(path, Persist(*state_, work));
+}
+
 Snapshot::Snapshot(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
 const SnapshotInfo& Snapshot::info() const { return state_->info; }

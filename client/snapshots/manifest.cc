@@ -287,7 +287,17 @@ absl::StatusOr<std::shared_ptr<const blob::Blob>> Manifest::BlobAt(uint64_t offs
     record.set_first_chunk(fields.SmallNumber());
   }
   if (footer_.version >= 4) record.set_plain_size(fields.Number());
-  while (!fields.empty()) record.add_targets(fields.SmallNumber());
+  while (!fields.empty()) {
+    if (const uint32_t target = fields.SmallNumber(); target != 0) {
+      record.add_targets(target);
+      continue;
+    }
+    proto::TierPlace& place = *record.mutable_tier();
+    place.set_tier(fields.Fixed<uint64_t>());
+    place.set_object(fields.Fixed<uint64_t>());
+    place.set_tag(fields.Fixed<uint64_t>());
+    place.set_offset(fields.SmallNumber());
+  }
   absl::StatusOr<blob::Blob> blob = blob::Blob::FromProto(record);
   if (!fields.ok() || !blob.ok()) return Damaged("a blob's record");
   return std::make_shared<const blob::Blob>(*std::move(blob));

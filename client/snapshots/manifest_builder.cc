@@ -84,6 +84,12 @@ void ManifestBuilder::AddBlob(const proto::BlobRecord& blob) {
   if (blob.data_shards() != 0) PutNumber(scratch_, blob.parity_shards());
   PutNumber(scratch_, blob.first_chunk());
   PutNumber(scratch_, blob.plain_size());
+  if (const proto::TierPlace& place = blob.tier(); blob.has_tier()) {
+    PutNumber(scratch_, 0);  // No target has this id.
+    for (const uint64_t number : {place.tier(), place.object(), place.tag()})
+      PutFixed(scratch_, number);
+    PutNumber(scratch_, place.offset());
+  }
   // A small blob does not reach most of its columns. A code needs them all.
   const uint64_t chunks = DivideRoundingUp(blob.size(), std::max(blob.chunk_size(), 1U));
   const uint64_t used =

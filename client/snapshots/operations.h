@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <string_view>
+#include <vector>
 
 #include "client/file_system.h"
 #include "millrace/snapshot.h"
@@ -23,6 +24,10 @@ absl::Status CloneTree(FileSystem& files, Context& context, InodeId source, Inod
 // Unlike the others, it works in place. A failure may leave part of the tree changed.
 absl::Status ApplyLayout(FileSystem& files, Context& context, InodeId root,
                          const proto::Layout& layout, const OnProgress& progress);
+
+// The blobs that a frozen tree uses, or a live one and its snapshots, in ascending order.
+absl::StatusOr<std::vector<uint64_t>> ListBlobs(FileSystem& files, Context& context, InodeId root,
+                                                const OnProgress& progress);
 
 absl::Status DiffTrees(Context& context, FrozenTree& from, FrozenTree& to,
                        const std::function<bool(const Difference&)>& visit);

@@ -54,6 +54,10 @@ uint64_t Signer::SignWrite(BlobId blob, uint32_t generation) const {
   return Tag({'w', blob.value(), generation, 0});
 }
 
+uint64_t Signer::SignPlace(BlobId blob, uint32_t size, uint64_t object, uint32_t offset) const {
+  return Tag({'t', blob.value(), object, uint64_t{offset} << 32 | size});
+}
+
 void Signer::SignPass(const Bearer& bearer, proto::Pass& pass) const {
   pass.set_serial(bearer.serial);
   pass.set_expires(bearer.expires);

@@ -34,6 +34,9 @@ class Signer {
 
   uint64_t SignWrite(BlobId blob, uint32_t generation) const;
 
+  // That a blob of this size lies at `offset` in that object of a tier.
+  uint64_t SignPlace(BlobId blob, uint32_t size, uint64_t object, uint32_t offset) const;
+
   void SignPass(const Bearer& bearer, proto::Pass& pass) const;
   bool IsGenuine(const proto::Pass& pass) const;
 

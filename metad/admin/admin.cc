@@ -70,6 +70,7 @@ absl::Status Mend(const Administration& admin, const proto::Mend& request,
     RETURN_IF_ERROR(transaction.Commit());
   }
   if (request.accept_restore() && admin.targets.IsBehind()) {
+    RETURN_IF_ERROR(admin.tiering.ForgetUploads());
     RETURN_IF_ERROR(admin.targets.Edit([](Target& target) {
       target.record.clear_ahead();
       target.record.set_to_trust(true);
@@ -97,6 +98,7 @@ absl::Status Dispatch(const Administration& admin, const proto::AdminRequest& re
   if (request.has_check_metadata()) return CheckMetadata(admin, *reply.mutable_audit());
   if (request.has_list_blobs()) return ListBlobs(admin.store.latest(), request.list_blobs(), reply);
   if (request.has_mend()) return Mend(admin, request.mend(), reply);
+  if (request.has_tier()) return admin.tiering.Administer(request.tier(), reply);
   if (request.has_note_backup()) return NoteBackup(admin);
   if (request.has_add_token()) return admin.tokens.Add(request.add_token());
   if (request.has_revoke_token()) return admin.tokens.Revoke(request.revoke_token());

@@ -8,6 +8,7 @@
 #include "common/clock.h"
 #include "metad/access/token_table.h"
 #include "metad/healing/healer.h"
+#include "metad/tiers/tiering.h"
 #include "proto/admin.pb.h"
 
 namespace millrace::metad {
@@ -18,6 +19,7 @@ struct Administration {
   TargetTable& targets;
   BlobTable& blobs;
   Healer& healer;
+  Tiering& tiering;
   TokenTable& tokens;
   std::mutex& changing;  // A change to targets is judged and made under it.
 };

@@ -11,6 +11,7 @@
 #include "common/stripes.h"
 #include "metad/audit/namespace.h"
 #include "metad/audit/usage.h"
+#include "metad/audit/tiers.h"
 #include "metad/store/database.h"
 #include "metad/targets/redundancy.h"
 #include "metad/targets/segment_pages.h"
@@ -253,6 +254,7 @@ absl::StatusOr<Audit> Auditor::Run(const Inventory* inventory) {
   CheckReferences();
   CheckBlobs();
   CheckSegments();
+  status_.Update(AuditTiers(view_, audit_.faults));
   if (inventory != nullptr) CheckChunks(*inventory);
   for (const Table table : {Table::kNameless, Table::kUnlisted, Table::kDeferred, Table::kOrders,
                             Table::kAllocations, Table::kMoves}) {

@@ -78,6 +78,14 @@ absl::Status Perform(Call& call, const proto::ApplyLayouts& request) {
   MoveTable& moves = call.tables.blobs.moves();
   const std::map<BlobId, Move>& under_way = moves.all(call.transaction);
   for (const auto& [id, layout] : wanted) {
+    // It may have been offloaded, or released, since it was looked at without the lock.
+    proto::StoredBlob blob;
+    ASSIGN_OR_RETURN(const bool found, FindBlob(latest, id, blob));
+    if (!found) continue;
+    if (blob.record().has_tier()) {
+      if (layout) RETURN_IF_ERROR(call.tables.blobs.SetHome(call.transaction, blob, *layout));
+      continue;
+    }
     // A conversion that is under way follows an older wish.
     const auto move = under_way.find(id);
     if (move != under_way.end() && move->second.Converts())

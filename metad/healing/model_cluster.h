@@ -39,6 +39,8 @@ class ModelCluster : public testing::Test {
   void Release(uint64_t blob);
   void Apply(uint64_t blob, std::string_view layout);
   proto::BlobRecord RecordOf(uint64_t blob);
+  std::vector<proto::BlobRecord> Records();
+  bool CanRead(const proto::BlobRecord& blob);
   proto::AdminReply Administer(std::string_view request);
   int Change(uint32_t target, std::string_view action);
 
@@ -67,9 +69,6 @@ class ModelCluster : public testing::Test {
   TargetSet destroyed_;
 
  private:
-  std::vector<proto::BlobRecord> Records();
-  bool CanRead(const proto::BlobRecord& blob);
-
   std::map<uint64_t, uint64_t> files_;
 };
 

@@ -45,7 +45,8 @@ proto::BlobRecord Reshaped(const proto::BlobRecord& blob, const proto::Layout& l
   shape.set_first_chunk(blob.first_chunk());
   if (blob.size() <= std::min(blob.chunk_size(), shape.chunk_size()))
     shape.set_chunk_size(blob.chunk_size());
-  if (Stripes::Of(shape) != Stripes::Of(blob))
+  // An offloaded blob's record does not say how it was first cut, and so what low numbers mean.
+  if (Stripes::Of(shape) != Stripes::Of(blob) || blob.has_tier())
     shape.set_first_chunk(Stripes::Of(shape).Renumbered().first_chunk);
   return shape;
 }
@@ -57,6 +58,7 @@ absl::Status NoRoom() {
 }  // namespace
 
 bool Conforms(const proto::BlobRecord& blob, const proto::Layout& layout) {
+  if (blob.has_tier()) return false;
   const proto::BlobRecord shape = Reshaped(blob, layout, ColumnCount(blob));
   return Stripes::Of(shape) == Stripes::Of(blob) && shape.copies() == blob.copies() &&
          shape.targets_size() == blob.targets_size();
@@ -188,7 +190,8 @@ absl::StatusOr<Move> Planner::Repair(const proto::BlobRecord& blob, const BadCop
 
 absl::StatusOr<Move> Planner::Convert(const proto::BlobRecord& blob,
                                       const proto::Layout& layout) const {
-  const bool keeps_width = blob.data_shards() == 0 && blob.chunk_size() == layout.chunk_size();
+  const bool keeps_width =
+      !blob.has_tier() && blob.data_shards() == 0 && blob.chunk_size() == layout.chunk_size();
   const auto widest = std::clamp<uint32_t>(situation_.open.size(), 1, kWidestByDefault);
   proto::MoveRecord record;
   proto::BlobRecord& to = *record.mutable_to() =

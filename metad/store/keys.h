@@ -35,9 +35,16 @@ enum class Table : char {
   kExtents = 'X',      // inode, offset
   kXattrs = 'Y',       // inode, then the name's bytes
   kSparsePacks = 'Z',  // blob
+  kRecounts = 'c',     // object
+  kUploads = 'n',      // object
+  kObjects = 'o',      // object
+  kPolicies = 'p',     // inode
   kSegments = 's',     // blob, page
+  kTiers = 't',        // tier
   kAccounts = 'u',     // entries id
   kSheets = 'v',       // serial
+  kWishes = 'w',       // blob
+  kDeletions = 'x',    // when it is due, object
 };
 
 // The records of which there is only one.

@@ -49,6 +49,7 @@ void BlobTable::Release(Transaction& transaction, const proto::StoredBlob& blob)
   orders_.PushAllBut(transaction, record, LastGeneration(blob),
                      proto::BlobRecord::default_instance());
   census_.NoteReleased(transaction, record);
+  moves_.NoteLeft(transaction, record);
   moves_.NoteReleased(transaction, BlobId(record.id()));
 }
 

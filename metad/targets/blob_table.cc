@@ -223,20 +223,22 @@ absl::StatusOr<bool> BlobTable::Relocate(const proto::BlobRecord& found) {
   proto::StoredBlob blob;
   ASSIGN_OR_RETURN(const bool exists, FindBlob(transaction.view(), id, blob));
   if (!exists) return true;
-  if (!IsWellFormed(found) || found.size() != blob.record().size()) {
+  if (!IsWellFormed(found) || found.has_tier() || found.size() != blob.record().size()) {
     return Error(EINVAL,
                  absl::StrCat("what was found of blob ", id.value(), " does not fit its record"));
   }
-  if (!targets_.IsBehind() && census_.CanRead(transaction, blob.record(), gone)) return false;
+  // Whatever chunks an offloaded blob still has are about to be deleted.
+  if (!targets_.IsBehind() &&
+      (blob.record().has_tier() || census_.CanRead(transaction, blob.record(), gone))) {
+    return false;
+  }
   // Calling it off would delete what it has written, which may be just what was found.
   if (moves_.all(transaction).contains(id)) moves_.End(transaction, id);
   proto::BlobRecord record = found;
-  record.set_plain_size(blob.record().plain_size());
   // Above every chunk's, and above that of each record that a client may still have.
   record.set_generation(std::max(found.generation(), LastGeneration(blob)) + 1);
   census_.NoteMoved(transaction, blob.record(), record, {});
-  *blob.mutable_record() = std::move(record);
-  transaction.Put(Key(Table::kBlobs, id), blob);
+  moves_.Replace(transaction, blob, std::move(record));
   RETURN_IF_ERROR(transaction.Commit());
   return true;
 }

@@ -41,9 +41,9 @@ class BlobTable {
         targets_(targets),
         orders_(store),
         census_(store),
-        moves_(store, orders_, census_),
-        deferred_(store),
-        packs_(clock) {}
+        packs_(clock),
+        moves_(store, orders_, census_, packs_),
+        deferred_(store) {}
 
   absl::Status Load();
 
@@ -90,6 +90,17 @@ class BlobTable {
   // gives false and does nothing, unless the blob is lost for good.
   absl::StatusOr<bool> Relocate(const proto::BlobRecord& found);
 
+  // offloaded_blobs.cc. Each takes the blob as it is under the blob lock.
+  //
+  // Its bytes are at `place`, so its move ends and its chunks are to go.
+  absl::Status Offload(Transaction& transaction, proto::StoredBlob blob,
+                       const proto::TierPlace& place);
+  // Changes how an offloaded blob is to be stored when it is recalled.
+  absl::Status SetHome(Transaction& transaction, proto::StoredBlob blob,
+                       const proto::Layout& layout);
+  // Calls off its move, and forgets its conversion, which for an offloaded blob is its recall.
+  absl::Status KeepInPlace(Transaction& transaction, BlobId blob);
+
   DeleteQueue& orders() { return orders_; }
   Census& census() { return census_; }
   MoveTable& moves() { return moves_; }
@@ -116,9 +127,9 @@ class BlobTable {
   TargetTable& targets_;
   DeleteQueue orders_;
   Census census_;
+  SparsePacks packs_;
   MoveTable moves_;
   DeferredReleases deferred_;
-  SparsePacks packs_;
   proto::BlobTotals totals_;
   absl::flat_hash_map<BlobId, proto::AllocationRecord> allocations_;
   absl::flat_hash_map<ClientId, absl::flat_hash_set<BlobId>> allocated_to_;

@@ -84,14 +84,32 @@ absl::Status MoveTable::Swap(Transaction& transaction, const Move& move) {
   ASSIGN_OR_RETURN(const bool found, FindBlob(transaction.view(), id, blob));
   if (!found || blob.record().generation() != move.from.generation())
     return Damaged(Key(Table::kMoves, id));
-  const uint64_t plain_size = blob.record().plain_size();
-  *blob.mutable_record() = to;
-  blob.mutable_record()->set_plain_size(plain_size);
-  transaction.Put(Key(Table::kBlobs, id), blob);
+  Replace(transaction, blob, to);
   orders_.PushAllBut(transaction, move.from, to.generation(), to);
   census_.NoteMoved(transaction, move.from, to, RewrittenBy(move));
   End(transaction, id);
   return absl::OkStatus();
+}
+
+void MoveTable::Replace(Transaction& transaction, proto::StoredBlob& blob,
+                        proto::BlobRecord record) {
+  const BlobId id(blob.record().id());
+  const bool was_sparse = IsSparsePack(blob);
+  NoteLeft(transaction, blob.record());
+  if (blob.record().has_tier() && !record.has_tier()) {
+    blob.clear_home();
+    blob.clear_policy();  // Its idle time starts anew.
+  }
+  record.set_plain_size(blob.record().plain_size());
+  *blob.mutable_record() = std::move(record);
+  packs_.NoteChanged(transaction, id, was_sparse, IsSparsePack(blob));
+  transaction.Put(Key(Table::kBlobs, id), blob);
+}
+
+void MoveTable::NoteLeft(Transaction& transaction, const proto::BlobRecord& record) {
+  if (!record.has_tier()) return;
+  transaction.Put(Key(Table::kRecounts, record.tier().object()), std::string());
+  transaction.OnCommit([this] { ++departures_; });
 }
 
 void MoveTable::CallOff(Transaction& transaction, const Move& move) {

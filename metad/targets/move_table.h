@@ -17,6 +17,7 @@
 #include "metad/store/transaction.h"
 #include "metad/targets/census.h"
 #include "metad/targets/delete_queue.h"
+#include "metad/targets/sparse_packs.h"
 #include "proto/metad_store.pb.h"
 
 namespace millrace::metad {
@@ -38,8 +39,8 @@ inline uint32_t LastGeneration(const proto::StoredBlob& blob) {
 // Thread-safe: its state is guarded by the blob lock. A transaction may change each blob once.
 class MoveTable {
  public:
-  MoveTable(Store& store, DeleteQueue& orders, Census& census)
-      : store_(store), orders_(orders), census_(census) {}
+  MoveTable(Store& store, DeleteQueue& orders, Census& census, SparsePacks& packs)
+      : store_(store), orders_(orders), census_(census), packs_(packs) {}
 
   absl::Status Load();
 
@@ -57,6 +58,13 @@ class MoveTable {
   // For a blob that is being released: calls off its move, and forgets its conversion.
   void NoteReleased(Transaction& transaction, BlobId blob);
 
+  // Gives the blob another record, and stores it. Its chunks are the caller's concern.
+  void Replace(Transaction& transaction, proto::StoredBlob& blob, proto::BlobRecord record);
+
+  // If the record is that of an offloaded blob, its object is marked for a recount.
+  void NoteLeft(Transaction& transaction, const proto::BlobRecord& record);
+  uint64_t departures() const { return departures_; }  // How often that has happened.
+
   // Without a layout, the blob is no longer to be converted.
   absl::Status SetConversion(Transaction& transaction, BlobId blob, const proto::Layout* layout);
   uint64_t conversions() const { return conversions_; }
@@ -66,9 +74,11 @@ class MoveTable {
   Store& store_;
   DeleteQueue& orders_;
   Census& census_;
+  SparsePacks& packs_;
   std::map<BlobId, Move> moves_;
   std::atomic<uint64_t> conversions_ = 0;
   std::atomic<uint64_t> requests_ = 0;
+  std::atomic<uint64_t> departures_ = 0;
 };
 
 }  // namespace millrace::metad

@@ -14,9 +14,10 @@
 
 namespace millrace::metad {
 
-// Whether less than half of a pack is alive, and rewriting that would free it.
+// Whether less than half of a pack is alive, and rewriting that would free it from the targets.
 inline bool IsSparsePack(const proto::StoredBlob& blob) {
-  return blob.holds() == 0 && blob.live_bytes() > 0 && 2 * blob.live_bytes() < blob.packed_bytes();
+  return blob.holds() == 0 && blob.live_bytes() > 0 &&
+         2 * blob.live_bytes() < blob.packed_bytes() && !blob.record().has_tier();
 }
 
 // Thread-safe.

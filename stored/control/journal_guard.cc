@@ -56,10 +56,15 @@ absl::Status JournalGuard::Save() {
   return absl::OkStatus();
 }
 
-absl::Status JournalGuard::Delete(std::span<const DeleteOrder> orders) {
-  if (orders.empty()) return absl::OkStatus();
+absl::Status JournalGuard::CheckMayDelete() {
   RETURN_IF_ERROR(Save());
   if (membership().metad_went_back) return Error(EPERM, "metad's journal went back in time");
+  return absl::OkStatus();
+}
+
+absl::Status JournalGuard::Delete(std::span<const DeleteOrder> orders) {
+  if (orders.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckMayDelete());
   absl::Status status = store_.Delete(orders);
   if (status.ok()) {
     complaints_.Withdraw(Topic::kOrder);

@@ -34,7 +34,9 @@ class JournalGuard {
   // Makes all of that durable.
   absl::Status Save();
 
-  // Saves, and then deletes, unless metad has gone back (EPERM).
+  // Saves, and gives EPERM if metad has gone back.
+  absl::Status CheckMayDelete();
+  // Deletes only after that.
   absl::Status Delete(std::span<const DeleteOrder> orders);
 
  private:

@@ -33,6 +33,7 @@ Member::~Member() {
   if (!heartbeats_.joinable()) return;
   heartbeats_ = {};
   deletes_ = {};
+  errands_.reset();
   mover_.reset();
   scrubber_.reset();
   Beat(/*stopping=*/true, {}).IgnoreError();  // Otherwise metad notices the silence.
@@ -52,6 +53,11 @@ absl::Status Member::Join(const std::function<bool()>& give_up) {
   if (const absl::Status saved = guard_.Save(); !store_.membership().target) return saved;
   mover_.emplace(options_.cluster, options_.signer, target(), store_, observations_,
                  [this] { ReportSoon(); });
+  if (options_.tiers != nullptr) {
+    errands_.emplace(
+        options_.tiers->buckets, mover_->targets(), [this] { return guard_.CheckMayDelete(); },
+        [this] { ReportSoon(); });
+  }
   scrubber_.emplace(options_.scrub, target(), store_, observations_, complaints_);
   heartbeats_ = std::jthread([this](const std::stop_token& stop) { SendHeartbeats(stop); });
   deletes_ = std::jthread([this](const std::stop_token& stop) { CarryOutOrders(stop); });
@@ -80,6 +86,12 @@ Metad::Report Member::MakeReport(bool stopping) {
     report.moved = mover_->results();
     report.targets_version = mover_->targets_version();
   }
+  if (options_.tiers != nullptr) {
+    proto::TierReport& tiers = report.tiers.emplace();
+    tiers.set_tiers_version(options_.tiers->buckets.version());
+    if (errands_) errands_->AddResults(tiers);
+    options_.tiers->log.Take(Clock::Real().Now(), tiers);
+  }
   // After the results, so that no copy is reported bad after the move that has mended it.
   report.observed = observations_.Take();
   return report;
@@ -90,6 +102,7 @@ absl::Status Member::Beat(bool stopping, const std::stop_token& stop) {
   absl::StatusOr<Metad::Answer> answered = metad_.SendHeartbeat(report, stop);
   hurry_ = answered.ok() && answered->hurry;
   if (!answered.ok()) observations_.PutBack(report.observed);
+  if (!answered.ok() && report.tiers) options_.tiers->log.PutBack(*report.tiers);
   ASSIGN_OR_RETURN(Metad::Answer answer, std::move(answered));
   const TargetId known = report.membership.target;
   if (!answer.target || (known && answer.target != known)) {
@@ -100,6 +113,11 @@ absl::Status Member::Beat(bool stopping, const std::stop_token& stop) {
   answer.trust ? guard_.Trust(answer.journal_position)
                : guard_.Observe(report.membership, answer.journal_position);
   if (mover_) mover_->Follow(std::move(answer.moves));
+  if (options_.tiers != nullptr) {
+    options_.tiers->buckets.Follow(answer.tiers);
+    options_.tiers->log.Follow(answer.tiers);
+  }
+  if (errands_) errands_->Follow(answer.tiers);
 
   const std::scoped_lock lock(mutex_);
   for (const DeleteOrder& order : report.done) done_.erase(order);

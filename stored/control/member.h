@@ -1,8 +1,8 @@
 // A target's part in its cluster: it registers, sends heartbeats, and does what metad says.
 //
 // One thread sends the heartbeats and never touches the drive, so a long delete does not make the
-// target look dead. Another carries out the delete orders and the sweep. Moves and the
-// scrub have threads of their own.
+// target look dead. Another carries out the delete orders and the sweep. Moves, uploads and
+// the scrub have threads of their own.
 #pragma once
 
 #include <condition_variable>
@@ -24,6 +24,8 @@
 #include "stored/heal/mover.h"
 #include "stored/heal/scrubber.h"
 #include "stored/store/store.h"
+#include "stored/tier/errands.h"
+#include "stored/tier/tiers.h"
 
 namespace millrace::stored {
 
@@ -35,6 +37,7 @@ class Member {
     ScrubSchedule scrub = {};
     std::string cluster = {};
     std::shared_ptr<const Signer> signer = nullptr;
+    Tiers* tiers = nullptr;
   };
 
   Member(const Options& options, Store& store, Metad& metad, Observations& observations,
@@ -83,7 +86,8 @@ class Member {
 
   bool sweep_now_ = false;  // Guarded by mutex_.
 
-  std::optional<Mover> mover_;  // These two begin once the target has its id.
+  std::optional<Mover> mover_;  // These three begin once the target has its id.
+  std::optional<Errands> errands_;
   std::optional<Scrubber> scrubber_;
   std::jthread heartbeats_;
   std::jthread deletes_;

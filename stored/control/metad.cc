@@ -93,7 +93,8 @@ class RemoteMetad final : public Metad {
                             .percent = reply.move_percent()},
                   .hurry = reply.hurry(),
                   .trust = reply.trust(),
-                  .sweep = reply.sweep()};
+                  .sweep = reply.sweep(),
+                  .tiers = std::move(*reply.mutable_tiers())};
   }
 
   absl::StatusOr<Answer> FindOrphans(TargetId target, std::span<const Holding> holdings,
@@ -144,6 +145,7 @@ class RemoteMetad final : public Metad {
     heartbeat.mutable_moved()->Assign(report.moved.begin(), report.moved.end());
     for (const DeleteOrder& order : report.done) ToOrder(order, *heartbeat.add_done());
     AddObservations(report.observed, heartbeat);
+    if (report.tiers) *heartbeat.mutable_tiers() = *report.tiers;
     for (const std::string& text : report.problems) heartbeat.add_problems(ValidUtf8(text));
     for (const std::string& text : report.warnings) heartbeat.add_warnings(ValidUtf8(text));
     return heartbeat;

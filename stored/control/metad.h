@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -43,6 +44,7 @@ class Metad {
     std::vector<proto::MoveResult> moved = {};
     uint64_t targets_version = 0;
     Observations::Batch observed = {};
+    std::optional<proto::TierReport> tiers = {};
   };
 
   struct Answer {
@@ -53,6 +55,7 @@ class Metad {
     bool hurry = false;
     bool trust = false;
     bool sweep = false;
+    proto::TierOrders tiers = {};
   };
 
   // It tells the gate, which must outlive the result, of revocations.

@@ -45,6 +45,7 @@ class Mover {
   void Follow(MoveOrders orders);
 
   std::vector<proto::MoveResult> results() const;
+  blob::Targets& targets() { return targets_; }
   uint64_t targets_version() const { return targets_version_; }
 
  private:

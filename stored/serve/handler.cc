@@ -8,9 +8,11 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "stored/serve/offloaded.h"
 #include "stored/serve/read.h"
 #include "stored/serve/request.h"
 #include "stored/serve/write.h"
+#include "stored/tier/tiers.h"
 
 namespace millrace::stored {
 namespace {
@@ -54,9 +56,12 @@ class Handler final : public fabric::Handler {
     if (const auto* list = std::get_if<ListRequest>(&request->operation)) {
       exchange->Reply(ListChunks(service_.store.index(), list->first));
     } else if (const auto* read = std::get_if<ReadRequest>(&request->operation)) {
+      if (request->is_for_client) NoteReads(*read);
       ServeRead(service_, queue(), *read, std::move(exchange));
     } else if (auto* write = std::get_if<WriteRequest>(&request->operation)) {
       ServeWrite(service_, worker_, std::move(*write), std::move(exchange));
+    } else if (auto* tier = std::get_if<TierRequest>(&request->operation)) {
+      ServeOffloaded(service_, worker_, std::move(*tier), std::move(exchange));
     } else {
       exchange->Reply(EncodeReply(absl::OkStatus()));
     }
@@ -68,6 +73,15 @@ class Handler final : public fabric::Handler {
 
  private:
   IoQueue& queue() const { return **queue_; }
+
+  void NoteReads(const ReadRequest& read) const {
+    if (service_.tiers == nullptr || !service_.tiers->log.wants_reads()) return;
+    std::vector<BlobId> blobs;
+    for (const ReadRequest::Range& range : read.ranges) {
+      if (blobs.empty() || blobs.back() != range.key.blob) blobs.push_back(range.key.blob);
+    }
+    service_.tiers->log.NoteReads(blobs);
+  }
 
   const Service& service_;
   fabric::Worker& worker_;

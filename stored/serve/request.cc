@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
 #include "common/limits.h"
+#include "common/tier_object.h"
 #include "proto/chunks.pb.h"
 
 namespace millrace::stored {
@@ -22,8 +23,9 @@ absl::StatusOr<size_t> CheckLayout(const Items& items, size_t data_size) {
   }
   uint64_t end = 0;
   for (const auto& item : items) {
-    if (item.blob() == 0 || item.chunk() >= kChunkNumbers)
-      return Malformed("no such chunk can exist");
+    bool can_exist = item.blob() != 0;
+    if constexpr (requires { item.chunk(); }) can_exist &= item.chunk() < kChunkNumbers;
+    if (!can_exist) return Malformed("no such chunk can exist");
     if (item.length() == 0) return Malformed("a range is empty");
     end = RoundUp(end, kFrameSize) + item.length();
   }
@@ -75,9 +77,29 @@ absl::StatusOr<Operation> ParseWrite(const proto::WriteChunks& write, size_t dat
   return request;
 }
 
+absl::StatusOr<Operation> ParseReadTier(const proto::ChunkRequest& request, size_t data_size) {
+  const proto::ReadTier& read = request.read_tier();
+  ASSIGN_OR_RETURN(const size_t size,
+                   CheckLayout(read.ranges(), read.check_only() ? kMaxRequestBytes : data_size));
+  if (std::cmp_greater(read.ranges_size(), tier_object::kMaxReadRanges)) {
+    return Malformed("it has too many ranges of offloaded blobs");
+  }
+  for (const proto::ReadTier::Range& range : read.ranges()) {
+    const uint64_t end = uint64_t{range.offset()} + range.length();
+    if (range.offset() % kFrameSize != 0 || end > range.blob_size() ||
+        (end % kFrameSize != 0 && end != range.blob_size())) {
+      return Malformed("a range is not whole frames of its blob");
+    }
+  }
+  return TierRequest{.wire = std::make_shared<proto::ChunkRequest>(request),
+                     .data_size = read.check_only() ? 0 : size};
+}
+
 absl::StatusOr<Operation> ParseOperation(const proto::ChunkRequest& request, size_t data_size) {
   if (request.has_read()) return ParseRead(request.read(), data_size);
   if (request.has_write()) return ParseWrite(request.write(), data_size);
+  if (request.has_read_tier()) return ParseReadTier(request, data_size);
+  if (request.has_search_tier()) return TierRequest{std::make_shared<proto::ChunkRequest>(request)};
   if (request.has_ping()) return PingRequest{};
   if (request.has_list())
     return ListRequest{

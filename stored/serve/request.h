@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -45,7 +46,13 @@ struct WriteRequest {
   size_t data_size = 0;          // From the first byte of the first to the last of the last.
 };
 
-using Operation = std::variant<PingRequest, ReadRequest, WriteRequest, ListRequest>;
+// A ReadTier or a SearchTier.
+struct TierRequest {
+  std::shared_ptr<const proto::ChunkRequest> wire;
+  size_t data_size = 0;  // 0 if no bytes are to be sent.
+};
+
+using Operation = std::variant<PingRequest, ReadRequest, WriteRequest, ListRequest, TierRequest>;
 
 struct Request {
   Operation operation;

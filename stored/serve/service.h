@@ -14,6 +14,8 @@
 
 namespace millrace::stored {
 
+struct Tiers;
+
 // What the fabric's workers share. It must outlive their handlers and exchanges.
 struct Service {
   Identity identity;
@@ -22,6 +24,7 @@ struct Service {
   Complaints& complaints;
   Observations& observations;
   std::function<absl::StatusOr<std::shared_ptr<fabric::Buffer>>(size_t)> allocate;
+  Tiers* tiers = nullptr;
 };
 
 }  // namespace millrace::stored

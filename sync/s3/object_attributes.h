@@ -3,10 +3,14 @@
 
 #include <optional>
 
-#include "sync/s3/bucket.h"
+#include "s3/bucket.h"
 #include "sync/tree.h"
 
 namespace millrace::sync::s3 {
+
+using ::millrace::s3::Metadata;
+using ::millrace::s3::Object;
+using ::millrace::s3::Page;
 
 // Whether S3 can have this key.
 absl::Status CheckKey(std::string_view key);

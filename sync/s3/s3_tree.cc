@@ -11,7 +11,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/text.h"
-#include "sync/s3/bucket.h"
+#include "s3/bucket.h"
 #include "sync/s3/object_attributes.h"
 #include "sync/s3/transfer.h"
 
@@ -248,7 +248,8 @@ absl::StatusOr<std::unique_ptr<Tree>> S3Tree(std::string_view url, const std::st
   }
   std::string name(names.front());
   std::string prefix = absl::StrCat(path, "/").substr(name.size() + 1);
-  auto bucket = s3::Bucket::Open(name, endpoint, std::move(interrupted));
+  auto bucket =
+      s3::Bucket::Open({.name = name, .endpoint = endpoint, .interrupted = std::move(interrupted)});
   return std::make_unique<S3>(std::move(bucket), std::move(name), std::move(prefix));
 }
 

@@ -3,10 +3,13 @@
 
 #include <semaphore>
 
-#include "sync/s3/bucket.h"
+#include "s3/bucket.h"
 #include "sync/tree.h"
 
 namespace millrace::sync::s3 {
+
+using ::millrace::s3::Bucket;
+using ::millrace::s3::Metadata;
 
 // Thread-safe.
 class Transfers {

@@ -1,4 +1,4 @@
-"""The faults. Those of the control plane and those of the targets come in two lanes, side by side.
+"""The faults. Those of the control plane and those of the data come in two lanes, side by side.
 
 Each is a generator. It yields once it has struck, and heals when it is resumed.
 """
@@ -9,7 +9,7 @@ import random
 import signal
 import time
 
-from testbed import CLIENT_TIMEOUT, CLIENTS, ETCDS, HOSTS, METADS, TARGETS, dropping, insist
+from testbed import CLIENT_TIMEOUT, CLIENTS, ETCDS, HOSTS, METADS, S3, TARGETS, dropping, insist
 
 
 def kill(bed, _, *hosts):
@@ -165,6 +165,9 @@ DATA = {
     "destroy a target's drive": (destroy_target, one_of(TARGETS)),
     "fill a target's drive": (fill, one_of(TARGETS)),
     "flip bytes on a target": (flip, one_of(TARGETS)),
+    "kill S3": (kill, one_of([S3])),
+    "freeze S3": (freeze, one_of([S3])),
+    "cut off S3": (cut, one_of([S3])),
 }
 KINDS = [*CONTROL, *DATA]
 

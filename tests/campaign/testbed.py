@@ -8,15 +8,32 @@ import shutil
 import subprocess
 import threading
 import time
+import urllib.request
 from pathlib import Path
 
 ETCDS = [f"etcd-{n}" for n in range(3)]
 METADS = [f"metad-{n}" for n in range(3)]
 TARGETS = [f"stored-{n}" for n in range(4)]
 CLIENTS = [f"client-{n}" for n in range(3)]
-HOSTS = ETCDS + METADS + TARGETS + CLIENTS
+S3 = "s3"
+HOSTS = [*ETCDS, *METADS, *TARGETS, *CLIENTS, S3]
 
 CLIENT_TIMEOUT = 15
+
+# With these, neither AWS's library nor MinIO has a reason to look for anything outside the testbed.
+S3_SETTINGS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "campaign",
+    "AWS_SECRET_ACCESS_KEY": "campaign-password",
+    "AWS_REGION": "us-east-1",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "MINIO_ROOT_USER": "campaign",
+    "MINIO_ROOT_PASSWORD": "campaign-password",
+    "MINIO_UPDATE": "off",
+    "MINIO_BROWSER": "off",
+    "MINIO_CALLHOME_ENABLE": "off",
+}
 
 
 class Finding(Exception):  # noqa: N818
@@ -84,10 +101,17 @@ class Testbed:
         self.processes = {}
         self.ports = dict.fromkeys(TARGETS, 7710)
         self.mounts = 0
+        self.most_offloaded = 0  # Blobs at one time.
         self.lapses = []  # Who has lost a registration, and when.
 
     def boot(self):
         lay_network()
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "MINIO_")) or name.lower().endswith("_proxy"):
+                del os.environ[name]
+        os.environ.update(S3_SETTINGS)
+        (self.drive(S3) / "bucket").mkdir(parents=True)
+        self.start(S3)
         for host in ETCDS + METADS + TARGETS:
             self.drive(host).mkdir()
             size = "512M" if host in ETCDS else "256M"
@@ -103,6 +127,9 @@ class Testbed:
         for host in TARGETS:
             self.start(host, "--format")
         self.await_rest()
+        endpoint = f"--endpoint=http://{address(S3)}:9000"
+        self.millrace("tier", "add", "cold", "s3://bucket/cold", endpoint, check=True)
+        self.millrace("tier", "policy", "millrace:///", "cold", "--idle=2s", check=True)
         for host in CLIENTS:
             self.start(host)
 
@@ -111,6 +138,9 @@ class Testbed:
 
     def command(self, host):
         here = address(host)
+        if host == S3:
+            flags = [f"--address={here}:9000", f"--certs-dir={self.directory}/certs", "--quiet"]
+            return ["minio", "server", *flags, self.drive(host)]
         if host in ETCDS:
             members = ",".join(f"{name}=http://{address(name)}:2380" for name in ETCDS)
             return [
@@ -184,7 +214,9 @@ class Testbed:
     def status(self):
         text = self.millrace("status", "--json", check=True).stdout
         (self.directory / "last-status.json").write_text(text)
-        return json.loads(text)
+        status = json.loads(text)
+        self.most_offloaded = max([self.most_offloaded, *(t["blobs"] for t in status["tiers"])])
+        return status
 
     def await_metads(self):
         """Gives the leader, once both of the others could take over."""
@@ -197,7 +229,12 @@ class Testbed:
         return insist("a leader and two standbys", leader)[0]
 
     def await_rest(self):
-        """Until all targets are up, and every blob has its full redundancy."""
+        """Until all targets are up, every blob has its full redundancy, and S3 serves."""
+
+        def s3_is_ready():
+            url = f"http://{address(S3)}:9000/minio/health/cluster"
+            with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=3):
+                return True
 
         def is_whole():
             status = self.status()
@@ -206,4 +243,5 @@ class Testbed:
             counted = not any("counted" in warning for warning in status["warnings"])
             return len(up) == len(TARGETS) and flaws == (0, 0, 0) and counted
 
+        insist("S3", s3_is_ready)
         insist("full redundancy", is_whole)

@@ -14,7 +14,7 @@ from pathlib import Path
 import checks
 import faults
 import worker
-from testbed import CLIENTS, HOSTS, TARGETS, Finding, Testbed, insist, on
+from testbed import CLIENTS, HOSTS, S3, TARGETS, Finding, Testbed, insist, on
 
 LAYOUTS = [["--copies=2"], ["--erasure=2+1"], ["--copies=3"]]
 MOVE_DATA = ("write", "get", "append", "scribble", "compare")
@@ -91,7 +91,8 @@ class Trial:
         def is_empty():
             status = self.bed.status()
             used = sum(t["used_bytes"] for t in status["targets"] if t["stage"] != "removed")
-            return (status["inodes"], status["blobs"]["total"], used) == (1, 0, 0)
+            objects = sum(tier["objects"] + tier["dead_objects"] for tier in status["tiers"])
+            return (status["inodes"], status["blobs"]["total"], used, objects) == (1, 0, 0, 0)
 
         insist("all space to be freed", is_empty)
         self.bed.millrace("fsck", check=True)
@@ -101,10 +102,13 @@ class Trial:
         workers = self.start_workers()
         self.break_things(seconds)
         (self.directory / "stop").touch()
+        if seconds >= 60 and self.bed.most_offloaded == 0:
+            self.findings.append("the policy has offloaded nothing")
         insist("the last calls to end", lambda: all(one.poll() is not None for one in workers))
         self.findings += ["a worker has crashed" for one in workers if one.returncode != 0]
         self.bed.await_rest()
         self.bed.millrace("fsck", "--data", check=True)
+        self.bed.millrace("tier", "offload", "millrace:///", "cold", check=True)
         self.check_files()
         self.check_space()
         for host in HOSTS:
@@ -119,7 +123,7 @@ class Trial:
                 call["start"] < fault["start"] < call["end"]
                 and "idle" not in call
                 and (victim not in CLIENTS or call["client"] == victim)
-                and (victim not in TARGETS or call["call"] in MOVE_DATA)
+                and (victim not in (*TARGETS, S3) or call["call"] in MOVE_DATA)
                 for call in calls
             )
 
@@ -131,6 +135,7 @@ class Trial:
             "counts": {
                 "calls": len(calls),
                 "with an unknown outcome": sum("error" in call for call in calls),
+                "blobs in S3 at once": self.bed.most_offloaded,
                 "elections": logs.count("leading in term"),
                 "registrations ended": len(self.bed.lapses),
             },

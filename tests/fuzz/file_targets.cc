@@ -52,7 +52,7 @@ absl::Status VisitEntry(const Manifest& manifest, uint32_t number) {
     if (extent.blob == nullptr) continue;
     const ByteRange stored = extent.StoredFor(extent.offset, extent.end());
     for (const auto& part : extent.blob->Split(stored.offset, stored.length)) {
-      CHECK(!extent.blob->TargetsOf(part.chunk).empty());
+      CHECK_EQ(extent.blob->TargetsOf(part.chunk).empty(), extent.blob->tier.has_value());
     }
   }
   return absl::OkStatus();

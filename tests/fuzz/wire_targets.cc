@@ -58,6 +58,8 @@ std::vector<std::string> ChunkSeeds() {
   for (const std::string operation :
        {"ping {}", "list { blob: 1 }",
         "read { ranges { blob: 1 offset: 4096 length: 9 grant { end: 2 tag: 1 } } }",
+        "read_tier { ranges { blob: 1 blob_size: 9 length: 9 place { tier: 1 object: 2 } } }",
+        "search_tier { tier: 1 object: 2 }",
         "write { chunks { blob: 1 generation: 1 length: 4097 checksums: [1, 2] pieces: 2 } }"}) {
     seeds.push_back(
         Serialized<proto::ChunkRequest>("protocol: 1 cluster: 'c' target: 1 " + operation));

@@ -129,6 +129,10 @@ class Client {
 
   absl::StatusOr<Placement> Locate(std::string_view path) const;
 
+  // The ids of the blobs that hold a file, a snapshot, or a tree and its snapshots. They ascend.
+  absl::StatusOr<std::vector<uint64_t>> ListBlobs(std::string_view path,
+                                                  const OnProgress& progress = nullptr) const;
+
   // --- Quotas ---
   // A change that would take a tree beyond a limit fails with EDQUOT.
 

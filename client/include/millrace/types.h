@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -74,8 +75,9 @@ struct Placement {
     bool up = false;
     uint64_t bytes = 0;  // Of the file. Each copy counts.
   };
-  std::vector<Share> targets;  // In order of id.
-  uint64_t inline_bytes = 0;   // These are kept by metad.
+  std::vector<Share> targets;                    // In order of id.
+  uint64_t inline_bytes = 0;                     // These are kept by metad.
+  std::map<uint64_t, uint64_t> offloaded_bytes;  // By the id of their tier.
 };
 
 }  // namespace millrace

@@ -1,18 +1,20 @@
-// The few requests to S3 that a sync makes. Only bucket.cc includes AWS's library, whose headers
-// are slow to compile, and nothing of it runs before a bucket is opened.
+// The few requests to S3 that a sync or a tier makes. Only bucket.cc includes AWS's library, whose
+// headers are slow to compile, and nothing of it runs before a bucket is opened.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
-namespace millrace::sync::s3 {
+namespace millrace::s3 {
 
 using Metadata = std::map<std::string, std::string>;
 
@@ -31,13 +33,40 @@ struct Page {
   std::string next;                   // Empty on the last page.
 };
 
+struct Credentials {
+  std::string access_key;
+  std::string secret_key;
+};
+
+// AWS's library runs while a bucket is open, or while the result of this lives. Stopping it also
+// tears down parts of OpenSSL and libcurl, so a program that goes on should keep it.
+std::shared_ptr<const void> KeepLibrary();
+
+// What AWS's library finds in this process's environment and in its user's files.
+struct Environment {
+  static Environment Find();
+
+  Credentials credentials;  // Empty unless there are some that do not expire.
+  std::string region;
+};
+
 // Thread-safe. Each call is retried before it fails, which it does with EHOSTUNREACH if the server
-// does not answer, ENOENT for a missing key, and EAGAIN if the object no longer has the ETag given.
+// does not answer, EBUSY if it throttles or has trouble of its own, ENOENT for a missing key, and
+// EAGAIN if the object no longer has the ETag given.
 class Bucket {
  public:
-  // An empty endpoint stands for AWS's own.
-  static std::unique_ptr<Bucket> Open(const std::string& name, const std::string& endpoint,
-                                      std::function<bool()> interrupted);
+  struct Options {
+    std::string name;
+    std::string endpoint;  // If empty, AWS's own.
+    // If these two are empty, AWS's library looks for them.
+    std::string region = {};
+    Credentials credentials = {};
+    std::function<bool()> interrupted;          // It is asked on the thread that has made the call.
+    std::optional<int> retries = {};            // By default, for about a minute.
+    absl::Duration silence = absl::Minutes(2);  // After which a try has failed.
+  };
+
+  static std::unique_ptr<Bucket> Open(const Options& options);
   virtual ~Bucket() = default;
 
   virtual absl::StatusOr<Page> List(const std::string& prefix, const std::string& next) = 0;
@@ -63,4 +92,4 @@ class Bucket {
   virtual absl::Status AbortUpload(const std::string& key, const std::string& upload) = 0;
 };
 
-}  // namespace millrace::sync::s3
+}  // namespace millrace::s3

@@ -1,4 +1,4 @@
-#include "sync/s3/bucket.h"
+#include "s3/bucket.h"
 
 #include <aws/core/Aws.h>
 #include <aws/core/auth/AWSCredentialsProviderChain.h>
@@ -18,7 +18,9 @@
 #include <aws/s3/model/UploadPartRequest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -26,7 +28,7 @@
 #include "common/error.h"
 #include "common/text.h"
 
-namespace millrace::sync::s3 {
+namespace millrace::s3 {
 namespace {
 
 namespace model = Aws::S3::Model;
@@ -39,30 +41,32 @@ constexpr int kFirstRetries = 7;
 constexpr int kRetries = 36;
 constexpr int kMaxPauseMilliseconds = 2'000;
 constexpr int kConnectMilliseconds = 10'000;
-constexpr int kSilenceMilliseconds = 120'000;
 constexpr const char* kContentType = "application/octet-stream";
 
 // AWS's library must be started before its first client, and stopped after its last.
-struct Library {
-  static std::shared_ptr<Library> Use() {
-    static std::weak_ptr<Library> running;
-    std::shared_ptr<Library> library = running.lock();
-    if (library == nullptr) running = library = std::make_shared<Library>();
-    return library;
+class LibraryUse {
+ public:
+  LibraryUse() {
+    const std::scoped_lock lock(mutex);
+    if (users++ == 0) Aws::InitAPI({});
+  }
+  LibraryUse(const LibraryUse&) = delete;
+  LibraryUse& operator=(const LibraryUse&) = delete;
+  ~LibraryUse() {
+    const std::scoped_lock lock(mutex);
+    if (--users == 0) Aws::ShutdownAPI({});
   }
 
-  Library() { Aws::InitAPI(options); }
-  Library(const Library&) = delete;
-  Library& operator=(const Library&) = delete;
-  ~Library() { Aws::ShutdownAPI(options); }
-
-  Aws::SDKOptions options;
+ private:
+  static inline std::mutex mutex;
+  static inline int users = 0;  // Guarded by mutex.
 };
 
 class Retries final : public Aws::Client::DefaultRetryStrategy {
  public:
-  explicit Retries(std::function<bool()> interrupted)
-      : DefaultRetryStrategy(kRetries), interrupted_(std::move(interrupted)) {}
+  explicit Retries(const Bucket::Options& options)
+      : DefaultRetryStrategy(options.retries.value_or(kRetries)),
+        interrupted_(options.interrupted) {}
 
   bool ShouldRetry(const Aws::Client::AWSError<Aws::Client::CoreErrors>& error,
                    long attempts) const override {
@@ -87,7 +91,11 @@ class Retries final : public Aws::Client::DefaultRetryStrategy {
 };
 
 // AWS's chain does not remember that it found nothing, and would search again for each request.
-std::shared_ptr<Aws::Auth::AWSCredentialsProvider> FindCredentials() {
+std::shared_ptr<Aws::Auth::AWSCredentialsProvider> FindCredentials(const Credentials& given) {
+  if (!given.access_key.empty()) {
+    return std::make_shared<Aws::Auth::SimpleAWSCredentialsProvider>(given.access_key,
+                                                                     given.secret_key);
+  }
   auto chain = std::make_shared<Aws::Auth::DefaultAWSCredentialsProviderChain>();
   if (!chain->GetAWSCredentials().IsEmpty()) return chain;
   return std::make_shared<Aws::Auth::AnonymousAWSCredentialsProvider>();
@@ -105,16 +113,17 @@ std::string FindCertificates() {
   return "";
 }
 
-Aws::S3::S3ClientConfiguration Configure(const std::string& endpoint,
-                                         const std::function<bool()>& interrupted) {
+Aws::S3::S3ClientConfiguration Configure(const Bucket::Options& options) {
+  const std::string& endpoint = options.endpoint;
   // Where this machine stands in AWS says nothing about another server's region.
-  Aws::S3::S3ClientConfiguration config(
-      Aws::Client::ClientConfigurationInitValues{.shouldDisableIMDS = !endpoint.empty()});
+  Aws::S3::S3ClientConfiguration config(Aws::Client::ClientConfigurationInitValues{
+      .shouldDisableIMDS = !endpoint.empty() || !options.region.empty()});
+  if (!options.region.empty()) config.region = options.region;
   config.caFile = FindCertificates();
   config.maxConnections = kConnections;
-  config.connectTimeoutMs = kConnectMilliseconds;
-  config.requestTimeoutMs = kSilenceMilliseconds;
-  config.retryStrategy = std::make_shared<Retries>(interrupted);
+  config.requestTimeoutMs = absl::ToInt64Milliseconds(options.silence);
+  config.connectTimeoutMs = std::min<int64_t>(kConnectMilliseconds, config.requestTimeoutMs);
+  config.retryStrategy = std::make_shared<Retries>(options);
   // Other servers refuse AWS's trailing checksums. Content-MD5 protects uploads everywhere.
   config.checksumConfig.requestChecksumCalculation =
       Aws::Client::RequestChecksumCalculation::WHEN_REQUIRED;
@@ -145,7 +154,8 @@ absl::Status StatusOf(const Outcome& outcome) {
   if (code == Code::NOT_FOUND && name != "NoSuchBucket") return Error(ENOENT, text);
   if (code == Code::FORBIDDEN) return Error(EACCES, text + "; check the AWS credentials");
   if (code == Code::MOVED_PERMANENTLY) text += "; set AWS_REGION to the bucket's region";
-  return Error(EIO, text);
+  const bool may_pass = code == Code::TOO_MANY_REQUESTS || code >= Code::INTERNAL_SERVER_ERROR;
+  return Error(may_pass ? EBUSY : EIO, text);
 }
 
 int64_t Nanoseconds(const Aws::Utils::DateTime& time) { return time.Millis() * 1'000'000; }
@@ -176,10 +186,10 @@ class Body {
 
 class AwsBucket final : public Bucket {
  public:
-  AwsBucket(std::string name, const std::string& endpoint, std::function<bool()> interrupted)
-      : name_(std::move(name)),
-        interrupted_(std::move(interrupted)),
-        client_(FindCredentials(), nullptr, Configure(endpoint, interrupted_)) {}
+  explicit AwsBucket(const Options& options)
+      : name_(options.name),
+        interrupted_(options.interrupted),
+        client_(FindCredentials(options.credentials), nullptr, Configure(options)) {}
 
   absl::StatusOr<Page> List(const std::string& prefix, const std::string& next) override {
     auto request = New<model::ListObjectsV2Request>();
@@ -310,7 +320,7 @@ class AwsBucket final : public Bucket {
     return request;
   }
 
-  const std::shared_ptr<Library> library_ = Library::Use();
+  const LibraryUse library_;
   const std::string name_;
   const std::function<bool()> interrupted_;
   Aws::S3::S3Client client_;
@@ -318,9 +328,24 @@ class AwsBucket final : public Bucket {
 
 }  // namespace
 
-std::unique_ptr<Bucket> Bucket::Open(const std::string& name, const std::string& endpoint,
-                                     std::function<bool()> interrupted) {
-  return std::make_unique<AwsBucket>(name, endpoint, std::move(interrupted));
+std::shared_ptr<const void> KeepLibrary() { return std::make_shared<LibraryUse>(); }
+
+Environment Environment::Find() {
+  const LibraryUse library;
+  Environment found;
+  found.region = Aws::Client::ClientConfiguration({.shouldDisableIMDS = true}).region;
+  Aws::Auth::AWSCredentials keys =
+      Aws::Auth::EnvironmentAWSCredentialsProvider().GetAWSCredentials();
+  if (keys.IsEmpty())
+    keys = Aws::Auth::ProfileConfigFileAWSCredentialsProvider().GetAWSCredentials();
+  if (keys.GetSessionToken().empty()) {
+    found.credentials = {keys.GetAWSAccessKeyId(), keys.GetAWSSecretKey()};
+  }
+  return found;
 }
 
-}  // namespace millrace::sync::s3
+std::unique_ptr<Bucket> Bucket::Open(const Options& options) {
+  return std::make_unique<AwsBucket>(options);
+}
+
+}  // namespace millrace::s3
