@@ -10,9 +10,10 @@ inline constexpr uint64_t kKiB = 1024;
 inline constexpr uint64_t kMiB = 1024 * kKiB;
 inline constexpr uint64_t kGiB = 1024 * kMiB;
 
-// The wire protocols that this build speaks.
-inline constexpr uint32_t kMinProtocol = 1;
-inline constexpr uint32_t kMaxProtocol = 1;
+// The wire protocols that this build speaks. A client of protocol 1 would take compressed bytes for
+// a file's own.
+inline constexpr uint32_t kMinProtocol = 2;
+inline constexpr uint32_t kMaxProtocol = 2;
 
 // Blobs.
 inline constexpr uint32_t kFrameSize = 4 * kKiB;

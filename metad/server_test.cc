@@ -68,7 +68,7 @@ class Connection {
 
   uint64_t Greet(const Server& server, uint64_t client = 0) {
     return Exchange(Parse<proto::ClientMessage>(
-                        "hello { min_protocol: 1 max_protocol: 1 cluster: '$0' client: $1 }",
+                        "hello { min_protocol: 2 max_protocol: 2 cluster: '$0' client: $1 }",
                         server.cluster(), client))
         .welcome()
         .client();

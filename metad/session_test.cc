@@ -36,9 +36,10 @@ class SessionTest : public testing::Test {
 TEST_F(SessionTest, ABadOpeningGetsAClearError) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"requests { sequence: 1 sync {} }", "begins with a Hello"},
-      {"hello { min_protocol: 1 max_protocol: 1 cluster: 'other' }", "another cluster"},
+      {"hello { min_protocol: 2 max_protocol: 2 cluster: 'other' }", "another cluster"},
+      {"hello { min_protocol: 1 max_protocol: 1 cluster: 'test' }", "upgrade"},
       {"hello { min_protocol: 8 max_protocol: 9 cluster: 'test' }", "upgrade"},
-      {"hello { min_protocol: 1 max_protocol: 1 cluster: 'test' client: 99 }", "has ended"}};
+      {"hello { min_protocol: 2 max_protocol: 2 cluster: 'test' client: 99 }", "has ended"}};
   for (const auto& [message, words] : cases) {
     client_.OpenStream();
     client_.Send(Parse<proto::ClientMessage>(message));

@@ -93,7 +93,7 @@ void TestClient::OpenStream() {
 int TestClient::Reconnect() {
   OpenStream();
   Send(Parse<proto::ClientMessage>(
-      "hello { min_protocol: 1 max_protocol: 1 cluster: '$0' client: $1 }", TestMetad::kCluster,
+      "hello { min_protocol: 2 max_protocol: 2 cluster: '$0' client: $1 }", TestMetad::kCluster,
       id_.value()));
   ReceiveUntil([this] { return welcome.client() != 0; });
   if (welcome.client() != 0) id_ = ClientId(welcome.client());

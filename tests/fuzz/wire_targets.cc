@@ -62,7 +62,7 @@ std::vector<std::string> ChunkSeeds() {
         "search_tier { tier: 1 object: 2 }",
         "write { chunks { blob: 1 generation: 1 length: 4097 checksums: [1, 2] pieces: 2 } }"}) {
     seeds.push_back(
-        Serialized<proto::ChunkRequest>("protocol: 1 cluster: 'c' target: 1 " + operation));
+        Serialized<proto::ChunkRequest>("protocol: 2 cluster: 'c' target: 1 " + operation));
   }
   return seeds;
 }

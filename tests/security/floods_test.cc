@@ -27,7 +27,7 @@ class Line {
     socket_->Encrypt(TlsContext::ForClient(config_.certificate).value());
     RETURN_IF_ERROR(socket_->ShakeHands(absl::Minutes(1)));
     return Exchange(FromText<proto::ClientMessage>(
-        "hello { min_protocol: 1 max_protocol: 1 cluster: '$0' token: '$1' client: $2 }",
+        "hello { min_protocol: 2 max_protocol: 2 cluster: '$0' token: '$1' client: $2 }",
         config_.id, config_.token, client));
   }
 
