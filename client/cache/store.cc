@@ -254,12 +254,13 @@ void Store::Enter(Shelf& shelf, const Volume::Record& record) {
   shelf.proofs.insert(ProofOf(part));
   if (part.length == 0 || FirstOverlapping(part) != index_.end()) return;
   index_[{part.blob, part.offset}] = {&shelf, record.position, part.length};
+  shelf.keys.emplace_back(part.blob, part.offset);
 }
 
 void Store::Drop(const Shelf& shelf) {
   {
     const std::scoped_lock lock(mutex_);
-    absl::erase_if(index_, [&](const auto& entry) { return entry.second.shelf == &shelf; });
+    for (const Key& key : shelf.keys) index_.erase(key);
     stats_.used_bytes -= shelf.volume->drive_bytes();
   }
   records_ -= shelf.volume->records();

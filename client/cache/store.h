@@ -89,6 +89,7 @@ class Store {
 
  private:
   using Proof = std::tuple<BlobId, uint32_t, uint32_t, uint64_t>;  // A blob and a grant.
+  using Key = std::pair<BlobId, uint32_t>;                         // A blob and an offset.
 
   // What is known of a volume. `volume` never changes, and mutex_ guards the rest.
   struct Shelf {
@@ -96,6 +97,7 @@ class Store {
     uint64_t frames_bytes = 0;
     Policy::Use use = {};
     absl::flat_hash_set<Proof> proofs = {};
+    std::vector<Key> keys = {};  // Of its entries.
   };
 
   struct Entry {
@@ -103,7 +105,7 @@ class Store {
     uint64_t position = 0;
     uint32_t length = 0;
   };
-  using Index = absl::btree_map<std::pair<BlobId, uint32_t>, Entry>;
+  using Index = absl::btree_map<Key, Entry>;
 
   static Proof ProofOf(const Part& part);
 
