@@ -1,4 +1,4 @@
-"""The timed parts of bench/scale, cache and shared_file, without starting and connecting.
+"""The timed parts of bench/scale, cache, compression and shared_file, without starting up.
 
 Each runs in a new process, and prints MB/s and the whole machine's CPU seconds per GB.
 """
@@ -18,10 +18,13 @@ from millrace._raw_file import RawFile
 
 POOL: bytes = FSBENCH["POOL"]
 GREETING = "millrace:///greeting"
+PIECE = 1 << 20
 
 
-def prepare(targets: str) -> tuple[()]:
-    """Writes what `connect` reads: a chunk or two for each target."""
+def prepare(targets: str, *directories: str) -> tuple[()]:
+    """Makes these directories, and what `connect` reads: a chunk or two for each target."""
+    for directory in directories:
+        millrace.makedirs(f"millrace:///{directory}")
     with millrace.open(GREETING, "wb") as file:
         file.write(POOL * int(targets))
     return ()
@@ -100,11 +103,45 @@ def plain_files(path: str, size: str, seed: str) -> tuple[float, float]:
     return total / 1e6 / seconds, cpu / (total / 1e9)
 
 
+def timed(move: Callable[[], int]) -> tuple[float, float]:
+    connect()
+    cpu, start = FSBENCH["cpu_seconds"](), time.monotonic()
+    total = move()
+    seconds = time.monotonic() - start
+    return total / 1e6 / seconds, (FSBENCH["cpu_seconds"]() - cpu) / (total / 1e9)
+
+
+def store(source: str, path: str) -> tuple[float, float]:
+    """Writes and syncs what a local file holds."""
+    with open(source, "rb") as local:
+        data = memoryview(local.read())
+
+    def move() -> int:
+        with cast(RawFile, millrace.open(path, "wb", buffering=0)) as file:
+            for offset in range(0, len(data), PIECE):
+                file.write(data[offset : offset + PIECE])
+            file.sync()
+        return len(data)
+
+    return timed(move)
+
+
+def stream(path: str) -> tuple[float, float]:
+    def move() -> int:
+        buffer = bytearray(PIECE)
+        with cast(RawFile, millrace.open(path, "rb", buffering=0)) as file:
+            return sum(iter(lambda: file.readinto(buffer), 0))
+
+    return timed(move)
+
+
 JOBS: dict[str, Callable[..., tuple[float, ...]]] = {
     "prepare": prepare,
     "records": records,
     "epoch": epoch,
     "files": plain_files,
+    "store": store,
+    "stream": stream,
 }
 
 if __name__ == "__main__":
