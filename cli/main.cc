@@ -29,7 +29,7 @@ Command Program() {
                       LayoutCommand(), LocateCommand(),   QuotaCommand(),  TargetCommand(),
                       NodeCommand(),   FsckCommand(),     MetaCommand(),   InitCommand(),
                       JoinCommand(),   TokenCommand(),    DoctorCommand(), BenchCommand(),
-                      DemoCommand(), WarmCommand(), TierCommand()},
+                      DemoCommand(),   WarmCommand(),     TierCommand()},
   };
 }
 

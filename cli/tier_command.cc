@@ -76,6 +76,18 @@ absl::Status TryOutTier(const proto::Tier& tier, const std::string& cluster_id) 
   return status;
 }
 
+absl::StatusOr<uint64_t> CountObjects(const proto::Tier& tier, const std::string& cluster_id) {
+  s3::TierBucket bucket(tier, {.cluster = cluster_id});
+  uint64_t count = 0;
+  std::string page;
+  do {
+    ASSIGN_OR_RETURN(const s3::TierBucket::Listing listing, bucket.List(page));
+    count += listing.objects.size();
+    page = listing.next_page;
+  } while (!page.empty());
+  return count;
+}
+
 absl::Status AddTier(const TierFlags& flags, const std::string& cluster) {
   const absl::StatusOr<std::string> url = s3::TierBucket::CleanUrl(flags.url);
   if (!url.ok()) return UsageError(url.status().message());
@@ -98,8 +110,19 @@ absl::Status AddTier(const TierFlags& flags, const std::string& cluster) {
     tier.set_access_key(environment.credentials.access_key);
     tier.set_secret_key(environment.credentials.secret_key);
   }
-  RETURN_IF_ERROR(TryOutTier(tier, config.id));
   admin::Administrator metad(config);
+  ASSIGN_OR_RETURN(const proto::ClusterStatus status, metad.Status());
+  bool has_moved = false;
+  for (const proto::TierStatus& known : status.tiers()) {
+    if (known.tier().url() != *url) continue;
+    if (!flags.endpoint) tier.set_endpoint(known.tier().endpoint());
+    has_moved = tier.endpoint() != known.tier().endpoint();
+  }
+  RETURN_IF_ERROR(TryOutTier(tier, config.id));
+  if (has_moved) {
+    ASSIGN_OR_RETURN(const uint64_t objects, CountObjects(tier, config.id));
+    request.set_objects_listed(objects);
+  }
   RETURN_IF_ERROR(AskAboutTiers(metad, request));
   std::cout << "Tier " << Printable(flags.name) << " is at " << *url << ". To use it:\n\n"
             << "  millrace tier offload PATH " << ShellWord(flags.name) << "\n";
@@ -145,19 +168,25 @@ absl::Status MoveTree(const std::string& path, const std::string& name,
     ASSIGN_OR_RETURN(tier, FindTier(metad, name));
   }
   ASSIGN_OR_RETURN(const std::vector<uint64_t> blobs, BlobsUnder(path, cluster));
-  absl::Status moved;
+  absl::StatusOr<uint64_t> diverted;
   {
     StatusLine line;
-    moved = admin::MoveToTier(metad, blobs, tier, [&](uint64_t arrived) {
+    diverted = admin::MoveToTier(metad, blobs, tier, [&](uint64_t arrived) {
       line.Show(absl::StrCat(tier != 0 ? "Offloading: " : "Recalling: ", WithCommas(arrived),
                              " of ", Count(blobs.size(), "blob")));
     });
   }
-  if (ErrnoOf(moved) == admin::kWorkIsStuck) {
-    return Error(EIO, absl::StrCat(moved.message(), "\nThe targets go on trying. `millrace tier ",
+  if (ErrnoOf(diverted.status()) == admin::kWorkIsStuck) {
+    return Error(EIO, absl::StrCat(diverted.status().message(),
+                                   "\nThe targets go on trying. `millrace tier ",
                                    tier != 0 ? "recall" : "offload", "` takes the order back."));
   }
-  RETURN_IF_ERROR(moved);
+  RETURN_IF_ERROR(diverted.status());
+  if (*diverted != 0) {
+    return Error(ECANCELED, absl::StrCat("another order or a policy has meanwhile sent ",
+                                         WithCommas(*diverted), " of ", Count(blobs.size(), "blob"),
+                                         " elsewhere: see `millrace locate`"));
+  }
   std::cout << Printable(path)
             << (tier != 0 ? " is in tier " + Printable(name) : " is on the targets") << ": "
             << Count(blobs.size(), "blob") << ".\n";

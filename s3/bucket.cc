@@ -26,6 +26,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
+#include "common/limits.h"
 #include "common/text.h"
 
 namespace millrace::s3 {
@@ -41,6 +42,9 @@ constexpr int kFirstRetries = 7;
 constexpr int kRetries = 36;
 constexpr int kMaxPauseMilliseconds = 2'000;
 constexpr int kConnectMilliseconds = 10'000;
+// AWS's library holds a whole reply in memory before anybody can look at it.
+constexpr size_t kLargestListing = 16 * kMiB;
+constexpr size_t kLargestRefusal = 64 * kKiB;
 constexpr const char* kContentType = "application/octet-stream";
 
 // AWS's library must be started before its first client, and stopped after its last.
@@ -235,10 +239,12 @@ class AwsBucket final : public Bucket {
     auto request = New<model::GetObjectRequest>(key);
     if (!etag.empty()) request.SetIfMatch(etag);
     request.SetRange(absl::StrCat("bytes=", offset, "-", offset + bytes.size() - 1));
+    const size_t most = bytes.size() + kLargestRefusal;
+    const auto received = BoundReply(request, most);
     const auto outcome = client_.GetObject(request);
-    RETURN_IF_ERROR(StatusOf(outcome));
-    auto& body = outcome.GetResult().GetBody();
-    if (!body.read(bytes.data(), std::ssize(bytes)) || body.peek() != EOF) {
+    if (*received <= most) RETURN_IF_ERROR(StatusOf(outcome));
+    if (*received > most || !outcome.GetResult().GetBody().read(bytes.data(), std::ssize(bytes)) ||
+        outcome.GetResult().GetBody().peek() != EOF) {
       return Error(EIO, "S3 sent another range than was asked for");
     }
     return InLowerCase(outcome.GetResult().GetMetadata());
@@ -308,9 +314,21 @@ class AwsBucket final : public Bucket {
   Request New() const {
     Request request;
     request.SetBucket(name_);
-    request.SetContinueRequestHandler(
-        [this](const Aws::Http::HttpRequest*) { return !interrupted_(); });
+    BoundReply(request, kLargestListing);
     return request;
+  }
+
+  // Has the request given up when it is interrupted, or its reply has more than `most` bytes. Gives
+  // the count of those.
+  std::shared_ptr<const size_t> BoundReply(Aws::AmazonWebServiceRequest& request,
+                                           size_t most) const {
+    const auto received = std::make_shared<size_t>();
+    request.SetDataReceivedEventHandler(
+        [received](const auto*, auto*, auto bytes) { *received += bytes; });
+    request.SetRequestRetryHandler([received](const auto&) { *received = 0; });
+    request.SetContinueRequestHandler(
+        [this, received, most](const auto*) { return *received <= most && !interrupted_(); });
+    return received;
   }
 
   template <typename Request>

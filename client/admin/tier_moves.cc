@@ -31,18 +31,20 @@ absl::StatusOr<proto::TierReply> AskToMove(Administrator& metad, std::span<const
 
 }  // namespace
 
-absl::Status MoveToTier(Administrator& metad, std::span<const uint64_t> blobs, uint64_t tier,
-                        const std::function<void(uint64_t)>& progress) {
+absl::StatusOr<uint64_t> MoveToTier(Administrator& metad, std::span<const uint64_t> blobs,
+                                    uint64_t tier, const std::function<void(uint64_t)>& progress) {
   for (size_t start = 0; start < blobs.size(); start += kBlobsPerMove) {
     RETURN_IF_ERROR(AskToMove(metad, blobs.subspan(start), tier, /*only_count=*/false).status());
   }
   absl::Time last_hope = Clock::Real().Now();
   std::pair<uint64_t, uint64_t> reached;  // Blobs, and the bytes of all moves.
+  uint64_t diverted = 0;
   for (size_t start = 0; start < blobs.size();) {
     ASSIGN_OR_RETURN(const proto::TierReply reply,
                      AskToMove(metad, blobs.subspan(start), tier, /*only_count=*/true));
     const size_t end = std::min(start + kBlobsPerMove, blobs.size());
     if (reply.blobs_left() == 0) {
+      diverted += reply.blobs_diverted();
       start = end;
       continue;
     }
@@ -60,7 +62,7 @@ absl::Status MoveToTier(Administrator& metad, std::span<const uint64_t> blobs, u
     progress(reached.first);
     absl::SleepFor(kBetweenCounts);
   }
-  return absl::OkStatus();
+  return diverted;
 }
 
 }  // namespace millrace::admin

@@ -21,7 +21,8 @@ std::vector<Rewrite> PlanCompaction(const ExtentMap& map,
   };
   for (const Extent& extent : map.extents) {
     const bool wastes = holds_space(extent);
-    const bool candidate = wastes || extent.length < kSmallExtent;
+    const bool is_offloaded = extent.blob != nullptr && extent.blob->tier.has_value();
+    const bool candidate = !is_offloaded && (wastes || extent.length < kSmallExtent);
     if (!candidate || extent.offset != run.offset + run.length) end_run();
     if (!candidate) continue;
     if (fragments++ == 0) run = {.offset = extent.offset};

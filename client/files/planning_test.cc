@@ -141,6 +141,14 @@ TEST_F(CompactionPlanTest, PicksAnExtentOfAnySizeWhoseBlobIsMostlyDeadToEveryHol
   EXPECT_THAT(PlanCompaction(map_, {{BlobId(2), 2 * kMiB}}), IsEmpty());
 }
 
+TEST_F(CompactionPlanTest, LeavesOffloadedDataInItsTier) {
+  Add(1, kMiB, /*dead=*/2 * kMiB);
+  const auto offloaded = std::make_shared<blob::Blob>(*map_.extents[0].blob);
+  offloaded->tier.emplace();
+  map_.extents[0].blob = offloaded;
+  EXPECT_THAT(Plan(), IsEmpty());
+}
+
 TEST_F(CompactionPlanTest, ComesToAnEndAndKeepsHoles) {
   std::mt19937_64 random(1);
   for (int round = 0; round < 300; ++round) {

@@ -234,12 +234,17 @@ absl::Status Healer::Exchange(TargetId target, const proto::Heartbeat& heartbeat
     RETURN_IF_ERROR(End(target, result, targets_.FindAbsences()));
   reply.set_hurry(busy_);
   Transaction transaction(store_);
+  std::vector<const Move*> moves;
   for (const auto& [id, move] : blobs_.moves().all(transaction)) {
-    if (move.record.worker() != target.value() || reply.moves_size() == kMaxMovesPerReply) continue;
+    if (move.record.worker() == target.value()) moves.push_back(&move);
+  }
+  // A target goes by this order, and no repair is to wait for S3.
+  std::ranges::stable_partition(moves, [](const Move* move) { return !move->from.has_tier(); });
+  for (const Move* move : moves | std::views::take(kMaxMovesPerReply)) {
     proto::MoveOrder& order = *reply.add_moves();
-    *order.mutable_from() = move.from;
-    *order.mutable_to() = move.record.to();
-    *order.mutable_rewrite() = move.record.rewrite();
+    *order.mutable_from() = move->from;
+    *order.mutable_to() = move->record.to();
+    *order.mutable_rewrite() = move->record.rewrite();
   }
   if (reply.moves().empty()) return absl::OkStatus();
   reply.set_move_percent(targets_.ClientsAreBusy() ? kPercentBesideClients : 100);

@@ -20,6 +20,7 @@ constexpr size_t kMovesAhead = 128;
 constexpr uint64_t kBytesAhead = 256 * kMiB;
 // Targets whose fullness differs by less count as equal, so that they share the work.
 constexpr double kFullnessStep = 0.05;
+constexpr double kCrowded = 0.8;
 constexpr uint32_t kWidestByDefault = 8;
 
 // The slots that must have distinct targets.
@@ -91,6 +92,13 @@ void Planner::Note(const Move& move) {
 bool Planner::IsSaturated() const {
   const size_t workers = std::max<size_t>(situation_.open.size(), 1);
   return moves_ >= kMovesAhead * workers || moving_bytes_ >= kBytesAhead * workers;
+}
+
+bool Planner::LeavesRoom(const Move& move) const {
+  return std::ranges::all_of(move.incoming, [&](const auto& share) {
+    const Seat& seat = seats_.at(share.first);
+    return seat.FullnessAt(seat.used + seat.incoming + share.second) <= kCrowded;
+  });
 }
 
 std::optional<Planner::Urgency> Planner::UrgencyOf(const proto::BlobRecord& blob) const {

@@ -55,6 +55,9 @@ class Planner {
   // Whether enough is under way to keep all targets busy.
   bool IsSaturated() const;
 
+  // Whether its destinations would still have ample room for writes and repairs.
+  bool LeavesRoom(const Move& move) const;
+
   // Whether targets that are leaving make the blob need a move.
   std::optional<Urgency> UrgencyOf(const proto::BlobRecord& blob) const;
   uint64_t BytesLeaving(const proto::BlobRecord& blob) const;

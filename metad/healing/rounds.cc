@@ -115,7 +115,12 @@ absl::Status Healer::PlanConversion(Transaction& transaction, Planner& planner, 
       !FindBlob(transaction.view(), id, blob).value_or(false) || Conforms(blob.record(), layout)) {
     return blobs_.moves().SetConversion(transaction, id, nullptr);
   }
-  if (absl::StatusOr<Move> move = planner.Convert(blob.record(), layout); move.ok()) {
+  absl::StatusOr<Move> move = planner.Convert(blob.record(), layout);
+  if (blob.record().has_tier() && blob.recall_is_optional() &&
+      !(move.ok() && planner.LeavesRoom(*move))) {
+    return blobs_.moves().SetConversion(transaction, id, nullptr);  // Its next read asks again.
+  }
+  if (move.ok()) {
     Begin(transaction, planner, blob, *std::move(move), round_.working_on);
   } else {
     round_.stuck = {.blobs = round_.stuck.blobs + 1,

@@ -61,12 +61,14 @@ absl::Status Offloader::Load() {
 absl::StatusOr<proto::OffloadWish> Offloader::WishFor(BlobId blob) const {
   proto::OffloadWish wish;
   RETURN_IF_ERROR(store_.latest().Find(Key(Table::kWishes, blob), wish).status());
+  if (wish.policy() != 0 && !policies_.contains(wish.policy())) wish.Clear();
   return wish;
 }
 
 absl::Status Offloader::SetWish(Transaction& transaction, BlobId blob,
                                 const proto::OffloadWish& wish) {
-  ASSIGN_OR_RETURN(const proto::OffloadWish old, WishFor(blob));
+  proto::OffloadWish old;
+  RETURN_IF_ERROR(store_.latest().Find(Key(Table::kWishes, blob), old).status());
   if (wish.tier() != 0) {
     transaction.Put(Key(Table::kWishes, blob), wish);
   } else if (old.tier() != 0) {
@@ -102,15 +104,7 @@ absl::StatusOr<bool> Offloader::Step(const TargetSet& workers, bool expected) {
     if (std::ranges::any_of(tiers_.all(), has_wishes)) cursor_ = 0;
     next_pass_ = absl::InfiniteDuration();
   }
-  {
-    Transaction transaction(store_);
-    for (const auto& [object, upload] : uploads_) {
-      if (workers.contains(upload.worker())) continue;
-      objects_.Abandon(transaction, upload.order().tier(), object);
-      Drop(transaction, upload.order());
-    }
-    RETURN_IF_ERROR(transaction.Commit());
-  }
+  RETURN_IF_ERROR(CallOff([&](const auto& upload) { return !workers.contains(upload.worker()); }));
   if (cursor_ && FreeWorker(workers) != 0) RETURN_IF_ERROR(ContinuePass(workers));
   if (cursor_) return FreeWorker(workers) != 0;
 
@@ -238,7 +232,7 @@ void Offloader::NoteFailed(const proto::UploadOrder& order,
                            const proto::TierReport::Result& result) {
   const std::string because = PlainFailure(result.error().message());
   if (result.unreadable().empty()) {
-    return tiers_.NoteContact(order.tier(), because.empty() ? "an upload has failed" : because);
+    return tiers_.NoteUpload(order.tier(), because.empty() ? "an upload has failed" : because);
   }
   if (obstacles_.size() > kMaxObstacles) obstacles_.clear();
   for (const uint64_t id : result.unreadable() | std::views::take(order.blobs_size())) {
@@ -260,7 +254,7 @@ absl::Status Offloader::End(TargetId worker, const proto::TierReport::Result& re
   if (result.has_error()) {
     NoteFailed(order, result);
   } else {
-    tiers_.NoteContact(order.tier(), "");
+    tiers_.NoteUpload(order.tier(), "");
     ASSIGN_OR_RETURN(swapped, Swap(transaction, order));
   }
   if (swapped == 0) objects_.Abandon(transaction, order.tier(), order.object());
@@ -277,6 +271,16 @@ absl::Status Offloader::Exchange(TargetId target, const proto::TierReport& repor
     if (upload.worker() == target.value()) *orders.add_uploads() = upload.order();
   }
   return absl::OkStatus();
+}
+
+absl::Status Offloader::CallOff(absl::FunctionRef<bool(const proto::UploadRecord&)> which) {
+  Transaction transaction(store_);
+  for (const auto& [object, upload] : uploads_) {
+    if (!which(upload)) continue;
+    objects_.Abandon(transaction, upload.order().tier(), object);
+    Drop(transaction, upload.order());
+  }
+  return transaction.Commit();
 }
 
 absl::Status Offloader::Forget(std::optional<uint64_t> object) {

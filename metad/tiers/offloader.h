@@ -30,6 +30,9 @@ class Offloader {
 
   absl::Status Load();
 
+  // The serials of the policies that are in force. The wishes of any other are void.
+  absl::flat_hash_set<uint64_t>& policies() { return policies_; }
+
   // The result has no tier if there is no wish.
   absl::StatusOr<proto::OffloadWish> WishFor(BlobId blob) const;
   // One without a tier ends the wish. A transaction may change each blob's once.
@@ -45,6 +48,8 @@ class Offloader {
   absl::Status Exchange(TargetId target, const proto::TierReport& report,
                         proto::TierOrders& orders);
 
+  // Ends uploads, and deletes their objects. Their blobs are tried again.
+  absl::Status CallOff(absl::FunctionRef<bool(const proto::UploadRecord&)> which);
   // Ends uploads without deleting their objects: that of `object`, or else all.
   absl::Status Forget(std::optional<uint64_t> object = std::nullopt);
 
@@ -83,6 +88,7 @@ class Offloader {
   std::map<uint64_t, Batch> batches_;                // By tier. They are being filled.
   absl::flat_hash_set<BlobId> claimed_;              // By either.
   absl::flat_hash_map<BlobId, Obstacle> obstacles_;
+  absl::flat_hash_set<uint64_t> policies_;
   uint32_t last_worker_ = 0;
 
   std::optional<uint64_t> cursor_;  // During a pass through the wishes.

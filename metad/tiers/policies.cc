@@ -21,8 +21,8 @@ constexpr uint64_t kLongestIdleSeconds = uint64_t{100} * 365 * 24 * 3600;
 constexpr uint64_t kLongestReadPeriodSeconds = 3600;
 constexpr uint64_t kReadPeriodsPerIdle = 8;
 constexpr int kWalksPerIdle = 4;
-constexpr int kRestPerWalk =
-    4;  // So that a large tree keeps metad busy for a part of the time only.
+// So that a large tree keeps metad busy for a part of the time only.
+constexpr int kRestPerWalk = 4;
 constexpr absl::Duration kLongestWalkRest = absl::Hours(6);
 constexpr absl::Duration kRestAfterDamage = absl::Minutes(10);
 // After a start, the targets first tell of the reads that metad has missed.
@@ -51,7 +51,7 @@ absl::Status Policies::Load() {
       Table::kPolicies, [&](std::string_view key, const proto::TierPolicy& policy) {
         if (policy.inode() != KeyNumber(key, 0)) return Damaged(key);
         policies_[policy.inode()] = {.record = policy, .next_walk = clock_.Now() + kFirstWalkAfter};
-        serials_.insert(policy.serial());
+        offloader_.policies().insert(policy.serial());
         return absl::OkStatus();
       });
 }
@@ -81,7 +81,7 @@ absl::Status Policies::Set(proto::TierPolicy policy) {
   Transaction transaction(store_);
   transaction.Put(Key(Table::kPolicies, inode), policy);
   RETURN_IF_ERROR(transaction.Commit());
-  serials_.insert(policy.serial());
+  offloader_.policies().insert(policy.serial());
   policies_[inode] = {.record = std::move(policy)};
   walk_.reset();  // It may now have something more to leave out.
   return absl::OkStatus();
@@ -93,7 +93,8 @@ absl::Status Policies::End(uint64_t inode) {
   Transaction transaction(store_);
   transaction.Delete(Key(Table::kPolicies, inode));
   RETURN_IF_ERROR(transaction.Commit());
-  serials_.erase(policy->second.record.serial());
+  offloader_.policies().erase(policy->second.record.serial());
+  offloader_.Wake();
   policies_.erase(policy);
   walk_.reset();
   return absl::OkStatus();
@@ -118,7 +119,7 @@ uint32_t Policies::read_period_seconds() const {
 
 // Nobody has noted the reads of a blob whose policy has ended.
 bool Policies::IsStamped(const proto::StoredBlob& blob) const {
-  return serials_.contains(blob.policy());
+  return offloader_.policies().contains(blob.policy());
 }
 
 void Policies::BeginWalk() {
@@ -156,13 +157,13 @@ absl::Status Policies::ContinueWalk(const proto::TierPolicy& policy, BlobWalk& w
   const uint64_t idle = policy.idle_seconds() + read_period_seconds();
   proto::OffloadWish wish;
   wish.set_tier(policy.tier());
-  wish.set_by_policy(true);
+  wish.set_policy(policy.serial());
   Transaction transaction(store_);
   RETURN_IF_ERROR(
       ForEachBlob(transaction, page.blobs, [&](proto::StoredBlob& blob) -> absl::Status {
         const BlobId id(blob.record().id());
-        if (page.of_snapshot && blob.live_bytes() != 0)
-          return absl::OkStatus();  // Its files decide.
+        // Its files decide.
+        if (page.of_snapshot && blob.live_bytes() != 0) return absl::OkStatus();
         if (!IsStamped(blob)) {
           blob.set_policy(policy.serial());
           blob.set_read_at(now);
@@ -178,19 +179,21 @@ absl::Status Policies::ContinueWalk(const proto::TierPolicy& policy, BlobWalk& w
 absl::Status Policies::NoteRead(Transaction& transaction, proto::StoredBlob& blob) {
   if (!IsStamped(blob)) return absl::OkStatus();
   const BlobId id(blob.record().id());
-  if (blob.read_at() != NowSeconds()) {
-    blob.set_read_at(NowSeconds());
-    transaction.Put(Key(Table::kBlobs, id), blob);
-  }
-  if (offloader_.WishFor(id).value_or(proto::OffloadWish()).by_policy()) {
+  if (offloader_.WishFor(id).value_or(proto::OffloadWish()).policy() != 0) {
     RETURN_IF_ERROR(offloader_.SetWish(transaction, id, {}));
   }
-  if (!blob.record().has_tier()) return absl::OkStatus();
-  std::string layout;
-  ASSIGN_OR_RETURN(const bool is_recalled,
-                   transaction.view().Get(Key(Table::kConversions, id), layout));
-  return is_recalled ? absl::OkStatus()
-                     : blobs_.moves().SetConversion(transaction, id, &blob.home());
+  bool recalls = false;
+  if (blob.record().has_tier()) {
+    std::string layout;
+    ASSIGN_OR_RETURN(const bool is_recalled,
+                     transaction.view().Get(Key(Table::kConversions, id), layout));
+    recalls = !is_recalled;
+  }
+  if (!recalls && blob.read_at() == NowSeconds()) return absl::OkStatus();
+  blob.set_read_at(NowSeconds());
+  if (recalls) blob.set_recall_is_optional(true);
+  transaction.Put(Key(Table::kBlobs, id), blob);
+  return recalls ? blobs_.moves().SetConversion(transaction, id, &blob.home()) : absl::OkStatus();
 }
 
 absl::Status Policies::NoteReads(std::span<const uint64_t> blobs) {

@@ -65,7 +65,6 @@ class Policies {
   Offloader& offloader_;
 
   std::map<uint64_t, Policy> policies_;  // By inode.
-  absl::flat_hash_set<uint64_t> serials_;
   std::optional<Walk> walk_;
 };
 

@@ -20,7 +20,7 @@ constexpr int kMaxBlobsPerMove = 4096;
 
 absl::Status Tiering::Administer(const proto::TierRequest& request, proto::AdminReply& reply) {
   const std::lock_guard lock(mutex_);
-  if (request.has_add()) return tiers_.Add(request.add());
+  if (request.has_add()) return Add(request);
   if (request.has_remove()) return Remove(request.remove(), reply);
   if (request.has_adopt()) return Adopt(request.adopt(), *reply.mutable_tier());
   if (request.has_set_policy()) {
@@ -40,6 +40,16 @@ absl::Status Tiering::Administer(const proto::TierRequest& request, proto::Admin
   }
   if (!move.only_count()) RETURN_IF_ERROR(Order(move));
   return CountLeft(move, *reply.mutable_tier());
+}
+
+absl::Status Tiering::Add(const proto::TierRequest& request) {
+  // An upload that is under way would land at the old endpoint.
+  RETURN_IF_ERROR(offloader_.CallOff([&](const proto::UploadRecord& upload) {
+    const TierTable::Entry* const tier = tiers_.Find(upload.order().tier());
+    return tier != nullptr && tier->record.tier().url() == request.add().url() &&
+           tier->record.tier().endpoint() != request.add().endpoint();
+  }));
+  return tiers_.Add(request.add(), request.objects_listed());
 }
 
 absl::Status Tiering::Remove(uint64_t id, proto::AdminReply& reply) {
@@ -68,6 +78,10 @@ absl::Status Tiering::Direct(Transaction& transaction, proto::StoredBlob& blob, 
   if (tier != present) wish.set_tier(tier);
   RETURN_IF_ERROR(offloader_.SetWish(transaction, id, wish));
   if (present != 0) {
+    if (blob.recall_is_optional()) {
+      blob.clear_recall_is_optional();
+      transaction.Put(Key(Table::kBlobs, id), blob);
+    }
     return tier != 0 ? blobs_.KeepInPlace(transaction, id)
                      : blobs_.moves().SetConversion(transaction, id, &blob.home());
   }
@@ -89,7 +103,7 @@ absl::Status Tiering::Order(const proto::TierRequest::Move& request) {
   RETURN_IF_ERROR(transaction.Commit());
   // Whoever asks again has probably mended something.
   for (const auto& [id, tier] : tiers_.all()) {
-    if (request.tier() == 0 || request.tier() == id) tiers_.NoteContact(id, "");
+    if (request.tier() == 0 || request.tier() == id) tiers_.NoteUpload(id, "");
   }
   return absl::OkStatus();
 }
@@ -107,7 +121,10 @@ absl::Status Tiering::CountLeft(const proto::TierRequest::Move& request, proto::
     if (!found || present == request.tier()) continue;
     ASSIGN_OR_RETURN(const proto::OffloadWish wish, offloader_.WishFor(id));
     ASSIGN_OR_RETURN(const bool converts, view.Get(Key(Table::kConversions, id), scratch));
-    if (request.tier() != 0 ? wish.tier() != request.tier() : !converts) continue;
+    if (request.tier() != 0 ? wish.tier() != request.tier() : !converts) {
+      if (blob.record().size() != 0) reply.set_blobs_diverted(reply.blobs_diverted() + 1);
+      continue;
+    }
     reply.set_blobs_left(reply.blobs_left() + 1);
     if (std::string why = offloader_.ObstacleTo(id); !why.empty()) {
       obstacle = std::move(why);
@@ -115,7 +132,9 @@ absl::Status Tiering::CountLeft(const proto::TierRequest::Move& request, proto::
     }
     const TierTable::Entry* const tier =
         tiers_.Find(request.tier() != 0 ? request.tier() : present);
-    if (tier != nullptr && reply.trouble().empty()) reply.set_trouble(tiers_.TroubleOf(*tier));
+    if (tier != nullptr && reply.trouble().empty()) {
+      reply.set_trouble(tiers_.TroubleOf(request.tier() != 0 ? tier->uploads : tier->others));
+    }
   }
   if (reply.blobs_left() == 0 || !reply.trouble().empty()) return absl::OkStatus();
   if (obstructed == reply.blobs_left()) reply.set_trouble(obstacle);

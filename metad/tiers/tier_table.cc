@@ -52,7 +52,7 @@ absl::Status TierTable::Load() {
       });
 }
 
-absl::Status TierTable::Add(proto::Tier tier) {
+absl::Status TierTable::Add(proto::Tier tier, uint64_t objects_listed) {
   RETURN_IF_ERROR(CheckTier(tier));
   // The same wherever it is added, so that a restored backup can be told of a later tier.
   const uint64_t id = Fingerprint64(0, tier.url()) | 1;
@@ -70,12 +70,17 @@ absl::Status TierTable::Add(proto::Tier tier) {
   if (!record.has_tier() && tiers_.size() == kMaxTiers) {
     return Error(ENOSPC, absl::StrCat("a cluster has at most ", kMaxTiers, " tiers"));
   }
+  if (record.tier().endpoint() != tier.endpoint() && objects_listed < record.usage().objects()) {
+    return Error(ENOTEMPTY, absl::StrCat("the new endpoint has ", objects_listed, " of the tier's ",
+                                         record.usage().objects(),
+                                         " objects: copy them there, or add another tier"));
+  }
   *record.mutable_tier() = std::move(tier);
   Transaction transaction(store_);
   transaction.Put(Key(Table::kTiers, id), record);
   RETURN_IF_ERROR(transaction.Commit());
   tiers_[id].record = std::move(record);
-  tiers_[id].failures = 0;
+  NoteUpload(id, "");
   ++version_;
   return absl::OkStatus();
 }
@@ -113,29 +118,36 @@ void TierTable::ChangeUsage(Transaction& transaction, uint64_t id, const proto::
   transaction.OnCommit([tier, record = std::move(record)] { tier->record = record; });
 }
 
-void TierTable::NoteContact(uint64_t id, std::string_view failure) {
-  Entry* const tier = Find(id);
-  if (tier == nullptr) return;
+void TierTable::Note(Failures& failures, std::string_view failure) const {
   const absl::Duration now = clock_.Now();
-  if (failure.empty() || now - tier->failed_at > kTroubleLasts) tier->failures = 0;
+  if (failure.empty() || now - failures.last_at > kTroubleLasts) failures.count = 0;
   if (failure.empty()) return;
-  tier->failed_at = now;
-  tier->failure = PlainFailure(failure);
-  if (tier->failures < INT16_MAX && ++tier->failures == kFailuresOfTrouble) {
-    spdlog::warn("{}", tier->failure);
+  failures.last_at = now;
+  failures.because = PlainFailure(failure);
+  if (failures.count < INT16_MAX && ++failures.count == kFailuresOfTrouble) {
+    spdlog::warn("{}", failures.because);
   }
 }
 
-bool TierTable::IsResting(const Entry& tier) const {
-  if (tier.failures == 0) return false;
-  const absl::Duration rest = kFirstTierRest * (1 << std::min(tier.failures - 1, 8));
-  return clock_.Now() < tier.failed_at + std::min(rest, kLongestTierRest);
+void TierTable::NoteUpload(uint64_t id, std::string_view failure) {
+  if (Entry* const tier = Find(id)) Note(tier->uploads, failure);
+  if (failure.empty()) NoteContact(id, "");  // It has been read back.
 }
 
-std::string TierTable::TroubleOf(const Entry& tier) const {
+void TierTable::NoteContact(uint64_t id, std::string_view failure) {
+  if (Entry* const tier = Find(id)) Note(tier->others, failure);
+}
+
+bool TierTable::IsResting(const Entry& tier) const {
+  if (tier.uploads.count == 0) return false;
+  const absl::Duration rest = kFirstTierRest * (1 << std::min(tier.uploads.count - 1, 8));
+  return clock_.Now() < tier.uploads.last_at + std::min(rest, kLongestTierRest);
+}
+
+std::string TierTable::TroubleOf(const Failures& failures) const {
   const bool is_troubled =
-      tier.failures >= kFailuresOfTrouble && clock_.Now() - tier.failed_at <= kTroubleLasts;
-  return is_troubled ? tier.failure : "";
+      failures.count >= kFailuresOfTrouble && clock_.Now() - failures.last_at <= kTroubleLasts;
+  return is_troubled ? failures.because : "";
 }
 
 }  // namespace millrace::metad

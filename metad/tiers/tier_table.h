@@ -17,13 +17,18 @@ namespace millrace::metad {
 // Not thread-safe.
 class TierTable {
  public:
+  struct Failures {
+    int count = 0;  // In a row.
+    absl::Duration last_at;
+    std::string because;
+  };
   struct Entry {
     proto::TierRecord record;
     uint64_t wishes = 0;
     uint64_t dead_objects = 0;
-    int failures = 0;  // In a row.
-    absl::Duration failed_at;
-    std::string failure;
+    // Apart, since a bucket that is full or read-only goes on serving reads.
+    Failures uploads;
+    Failures others;
   };
 
   TierTable(Store& store, const AwakeClock& clock)
@@ -31,7 +36,9 @@ class TierTable {
 
   absl::Status Load();
 
-  absl::Status Add(proto::Tier tier);
+  // An endpoint that has listed fewer objects than the tier holds does not take the old one's
+  // place.
+  absl::Status Add(proto::Tier tier, uint64_t objects_listed);
   absl::Status Remove(uint64_t id);
 
   const std::map<uint64_t, Entry>& all() const { return tiers_; }
@@ -46,14 +53,17 @@ class TierTable {
   void ChangeUsage(Transaction& transaction, uint64_t id, const proto::TierUsage& before,
                    const proto::TierUsage& after);
 
-  // A request to the tier has failed, or has succeeded if `failure` is empty.
+  // An upload or another request to the tier has failed, or has succeeded if `failure` is empty.
+  void NoteUpload(uint64_t id, std::string_view failure);
   void NoteContact(uint64_t id, std::string_view failure);
-  // After a failure a tier gets no uploads for a while.
+  // After an upload has failed, a tier gets no more for a while.
   bool IsResting(const Entry& tier) const;
-  // Why its requests keep failing, or nothing.
-  std::string TroubleOf(const Entry& tier) const;
+  // Why requests keep failing, or nothing.
+  std::string TroubleOf(const Failures& failures) const;
 
  private:
+  void Note(Failures& failures, std::string_view failure) const;
+
   Store& store_;
   const AwakeClock& clock_;
   std::map<uint64_t, Entry> tiers_;

@@ -63,6 +63,17 @@ void Tiering::FindDeparted(const proto::TierReport& report, proto::TierOrders& o
   }
 }
 
+void Tiering::NoteContacts(const proto::TierReport& report) {
+  proto::StoredBlob blob;
+  for (const auto& contact : report.contacts() | std::views::take(kMaxFetchedHeeded)) {
+    if (!contact.has_missed() ||
+        (FindBlob(store_.latest(), BlobId(contact.missed().blob()), blob).value_or(false) &&
+         blob.record().tier().object() == contact.missed().object())) {
+      tiers_.NoteContact(contact.tier(), contact.failure());
+    }
+  }
+}
+
 absl::Status Tiering::Exchange(TargetId target, const proto::Heartbeat& heartbeat,
                                proto::HeartbeatReply& reply) {
   const std::lock_guard lock(mutex_);
@@ -77,8 +88,7 @@ absl::Status Tiering::Exchange(TargetId target, const proto::Heartbeat& heartbea
   if (report.tiers_version() != tiers_.version()) {
     for (const auto& [id, tier] : tiers_.all()) *orders.add_tiers() = tier.record.tier();
   }
-  for (const auto& contact : report.contacts())
-    tiers_.NoteContact(contact.tier(), contact.failure());
+  NoteContacts(report);
   orders.set_read_period_seconds(policies_.read_period_seconds());
   if (tiers_.all().empty() || !targets_.MayDeleteOn(target) || targets_.IsBehind()) {
     return absl::OkStatus();
@@ -110,7 +120,8 @@ void Tiering::Report(bool with_policies, proto::ClusterStatus& status) {
     *entry.mutable_usage() = tier.record.usage();
     entry.set_waiting_blobs(tier.wishes);
     entry.set_dead_objects(tier.dead_objects);
-    entry.set_trouble(tiers_.TroubleOf(tier));
+    entry.set_trouble(tiers_.TroubleOf(tier.uploads));
+    if (entry.trouble().empty()) entry.set_trouble(tiers_.TroubleOf(tier.others));
     if (with_policies) {
       for (const proto::TierPolicy& policy : policies_.Of(id)) *entry.add_policies() = policy;
     }

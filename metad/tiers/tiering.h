@@ -53,9 +53,11 @@ class Tiering {
  private:
   // All of these need mutex_.
   TargetSet Workers() const;
+  void NoteContacts(const proto::TierReport& report);
   void FindDeparted(const proto::TierReport& report, proto::TierOrders& orders) const;
 
   // requests.cc
+  absl::Status Add(const proto::TierRequest& request);
   absl::Status Remove(uint64_t id, proto::AdminReply& reply);
   absl::Status Order(const proto::TierRequest::Move& request);
   absl::Status Direct(Transaction& transaction, proto::StoredBlob& blob, uint64_t tier);

@@ -356,6 +356,68 @@ TEST_F(TieringTest, WhileS3IsDownNothingIsDroppedAndStatusSaysWhy) {
   EXPECT_THAT(metad_.Status().problems(), IsEmpty());
 }
 
+TEST_F(TieringTest, ReadsThatSucceedDoNotHideUploadsThatFail) {
+  is_down_ = true;
+  const uint64_t blob = Write(kChunk);
+  Order({blob}, tier_);
+  Live(10);
+  NewsOf(1).add_contacts()->set_tier(tier_);
+  Hear(1);
+  EXPECT_EQ(Order({blob}, tier_, /*only_count=*/true).trouble(), "S3 is down");
+}
+
+TEST_F(TieringTest, AMissingObjectIsAProblemOnlyWhileARecordPointsAtIt) {
+  const uint64_t blob = Offloaded(kChunk);
+  const auto miss = [&](uint64_t object) {
+    for (const uint32_t target : {1, 2}) {
+      *NewsOf(target).add_contacts() = Parse<proto::TierReport::Contact>(
+          "tier: $0 failure: 'gone' missed { blob: $1 object: $2 }", tier_, blob, object);
+      Hear(target);
+    }
+    return metad_.Status().tiers(0).trouble();
+  };
+  EXPECT_EQ(miss(7), "");
+  EXPECT_EQ(miss(RecordOf(blob).tier().object()), "gone");
+}
+
+TEST_F(TieringTest, ANewEndpointMustHaveTheObjectsAndGetsTheUploadsAnew) {
+  const auto move = [&](int listed) {
+    return Request("add { name: 'cold' url: 's3://b/cold' endpoint: 'new' } objects_listed: $0",
+                   listed)
+        .error()
+        .code();
+  };
+  Offloaded(kChunk);
+  EXPECT_EQ(move(0), ENOTEMPTY);
+  const uint64_t blob = Write(kChunk);
+  Order({blob}, tier_);
+  const auto [worker, order] = AwaitUpload();
+  Put(worker, order);
+  EXPECT_EQ(move(1), 0);
+  ExpectTidy();
+  EXPECT_TRUE(IsOffloaded(blob));
+  EXPECT_NE(RecordOf(blob).tier().object(), order.object());
+}
+
+TEST_F(TieringTest, WhoeverWaitsForARecallHearsThatItWasTakenBack) {
+  const uint64_t blob = Offloaded(kChunk);
+  EXPECT_EQ(Order({blob}, 0).blobs_diverted(), 0);
+  Order({blob}, tier_);
+  EXPECT_EQ(Order({blob}, 0, /*only_count=*/true).blobs_diverted(), 1);
+}
+
+TEST_F(TieringTest, RepairsAreListedBeforeRecalls) {
+  const Blobs cold = {Offloaded(kChunk), Offloaded(kChunk), Offloaded(kChunk)};
+  const uint64_t hot = Write(kChunk, "copies: 3 chunk_size: 65536");
+  Order(cold, 0);
+  AwaitMove();
+  Administer(absl::Substitute("mend { bad_copies { blob: $0 target: 1 } }", hot));
+  Tick();
+  Hear(1);
+  ASSERT_GE(drives_[1].told.moves_size(), 2);
+  EXPECT_EQ(drives_[1].told.moves(0).from().id(), hot);
+}
+
 TEST_F(TieringTest, ABlobThatCannotBeReadHoldsUpNoOther) {
   const Blobs blobs = {Write(kChunk), Write(kChunk)};
   for (auto& [id, drive] : drives_) drive.chunks.erase({blobs[0], 0});
@@ -453,6 +515,38 @@ TEST_F(TieringTest, AReadDuringThePolicysUploadKeepsTheBlob) {
   Live(3);
   EXPECT_EQ(RecordOf(blob).generation(), 1);
   EXPECT_THAT(bucket_, IsEmpty());
+}
+
+TEST_F(TieringTest, APolicyRecallsNothingOntoCrowdedDrivesButACommandDoes) {
+  const uint64_t blob = Offloaded(kChunk);
+  const auto live_crowded = [&] {
+    for (int tick = 0; tick < 12; ++tick) {
+      for (const auto& [id, drive] : drives_) {
+        drives_[id].news.set_used_bytes(TestMetad::HeartbeatOf(id).capacity_bytes() / 10 * 9);
+        Hear(id);
+        WorkAll(id);
+      }
+      Plan();
+    }
+  };
+  SetPolicy(1, 1000);
+  Live(1);
+  NewsOf(3).add_read(blob);
+  live_crowded();
+  EXPECT_TRUE(IsOffloaded(blob));
+  EXPECT_EQ(CountKeys(metad_.view(), Table::kConversions), 0);
+  Order({blob}, 0);
+  live_crowded();
+  EXPECT_FALSE(IsOffloaded(blob));
+}
+
+TEST_F(TieringTest, WhatAPolicyHasQueuedEndsWithIt) {
+  const uint64_t blob = Write(kChunk);
+  SetPolicy(1, 1);
+  AwaitUpload();
+  EXPECT_FALSE(Request("set_policy { inode: 1 }").has_error());
+  ExpectTidy();
+  EXPECT_FALSE(IsOffloaded(blob));
 }
 
 TEST_F(TieringTest, APolicyFurtherDownRulesAndEndsWithItsDirectory) {

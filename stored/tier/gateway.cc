@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -24,6 +25,7 @@ constexpr size_t kLeastCallBytes = 64 * kKiB;  // So the bound on bytes is one o
 // Fetching so much in vain costs less than another request.
 constexpr uint64_t kLargestGap = 64 * kKiB;
 constexpr uint64_t kLargestFetch = 2 * kMiB;
+constexpr absl::Duration kBetweenLooks = absl::Milliseconds(250);
 
 // In the object.
 uint64_t BeginOf(const TierRange& range) {
@@ -32,6 +34,8 @@ uint64_t BeginOf(const TierRange& range) {
 uint64_t EndOf(const TierRange& range) {
   return BeginOf(range) + tier_object::Framed(range.length());
 }
+
+absl::Status Departed() { return Error(ENOENT, "it has left that object"); }
 
 // See proto::ChunkReply.
 int RangeErrorOf(const absl::Status& status) {
@@ -70,7 +74,8 @@ struct Gateway::Call {
   std::vector<Part> parts;
   proto::ChunkReply reply;
   size_t jobs_left = 0;
-  absl::Status unreachable;  // Its other jobs need not find that out again.
+  // By tier. Its other jobs need not find that out again.
+  std::map<uint64_t, absl::Status> unreachable;
   Done done;
 };
 
@@ -86,7 +91,7 @@ std::vector<Gateway::Job> Gateway::Plan(const std::shared_ptr<Call>& call) const
     call->bytes += RoundUp(range.length(), kFrameSize);
     if (!call->request->background()) log_.NoteFetch(BlobId(range.blob()), range.place().object());
     if (log_.HasDeparted(BlobId(range.blob()), range.place().object())) {
-      call->Settle(index, Error(ENOENT, "it has left that object"));
+      call->Settle(index, Departed());
     } else {
       order.push_back(index);
     }
@@ -172,20 +177,36 @@ void Gateway::KeepDeadlines() {
   pthread_setname_np(pthread_self(), "tier deadlines");
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    const absl::Duration left =
-        calls_.empty() ? absl::Hours(1) : calls_.front()->deadline - Clock::Real().Now();
-    if (left > absl::ZeroDuration()) {
-      has_calls_.wait_for(lock, absl::ToChronoNanoseconds(left));
-      continue;
-    }
-    const std::shared_ptr<Call> call = calls_.front();
+    has_calls_.wait(lock, [&] { return stopping_ || !calls_.empty(); });
+    has_calls_.wait_for(lock, absl::ToChronoNanoseconds(kBetweenLooks), [&] { return stopping_; });
+    const std::list<std::shared_ptr<Call>> calls = calls_;
     lock.unlock();
-    const absl::Status late = Error(EAGAIN, absl::StrCat("S3 has not answered a read within ",
-                                                         absl::FormatDuration(deadline_)));
-    if (call->request->has_read_tier()) log_.NoteContact(call->range(0).place().tier(), late);
-    Finish(call, late.message());
+    for (const std::shared_ptr<Call>& call : calls) LookAfter(call);
     lock.lock();
   }
+}
+
+// Ends the call if it is late, or if all that it waits for has been recalled.
+void Gateway::LookAfter(const std::shared_ptr<Call>& call) {
+  const bool is_late = Clock::Real().Now() >= call->deadline;
+  const absl::Status late = Error(
+      EAGAIN, absl::StrCat("S3 has not answered a read within ", absl::FormatDuration(deadline_)));
+  bool waits = call->request->has_search_tier();
+  {
+    const std::scoped_lock lock(call->mutex);
+    if (call->is_over) return;
+    for (int index = 0; index < call->request->read_tier().ranges_size(); ++index) {
+      const TierRange& range = call->range(index);
+      if (call->parts[index].error) continue;
+      if (log_.HasDeparted(BlobId(range.blob()), range.place().object())) {
+        call->Settle(index, Departed());
+      } else {
+        waits = true;
+        if (is_late) log_.NoteContact(range.place().tier(), late);
+      }
+    }
+  }
+  if (is_late || !waits) Finish(call, late.message());
 }
 
 void Gateway::Work() {
@@ -226,14 +247,14 @@ void Gateway::Fetch(Call& call, std::span<const int> ranges) {
   std::string framed(end - begin, '\0');
 
   std::unique_lock lock(call.mutex);
-  absl::Status status = call.unreachable;
+  absl::Status status = call.unreachable[place.tier()];
   lock.unlock();
   const auto bucket = buckets_.Open(place.tier(), Buckets::Use::kReads);
   status.Update(bucket.status());
   if (status.ok()) status = (*bucket)->Get(place.object(), begin, framed);
   lock.lock();
   if (call.is_over) return;
-  if (ErrnoOf(status) == EHOSTUNREACH) call.unreachable = status;
+  if (ErrnoOf(status) == EHOSTUNREACH) call.unreachable[place.tier()] = status;
 
   const bool check_only = call.request->read_tier().check_only();
   std::string unwanted;
@@ -254,8 +275,11 @@ void Gateway::Fetch(Call& call, std::span<const int> ranges) {
         call.parts[index].checksums = *std::move(checksums);
       }
     }
-    // An object that is gone, or a tier, may only mean that the reader's record is old.
-    if (bucket.ok() && ErrnoOf(outcome) != ENOENT) log_.NoteContact(place.tier(), outcome);
+    if (ErrnoOf(outcome) == ENOENT) {
+      log_.NoteMissing(BlobId(range.blob()), place, outcome);
+    } else if (bucket.ok()) {  // A tier that is gone may only mean that the reader's record is old.
+      log_.NoteContact(place.tier(), outcome);
+    }
     call.Settle(index, outcome);
   }
 }

@@ -54,6 +54,7 @@ class Gateway {
   std::vector<Job> Plan(const std::shared_ptr<Call>& call) const;
   void Work();
   void KeepDeadlines();
+  void LookAfter(const std::shared_ptr<Call>& call);
   void Fetch(Call& call, std::span<const int> ranges);
   absl::Status Search(const proto::SearchTier& search, proto::ChunkReply& found);
   void Finish(const std::shared_ptr<Call>& call, std::string_view why_unfinished);

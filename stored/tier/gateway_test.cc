@@ -215,6 +215,22 @@ TEST_F(GatewayTest, AReaderIsSentAwayFromAnObjectThatItsBlobHasLeft) {
   EXPECT_THAT(Ask({{2, 0, 100}}).range_errors(), ElementsAre(0));
 }
 
+TEST_F(GatewayTest, AReaderThatWaitsForASilentS3IsSentAwayToo) {
+  s3_.is_silent = true;
+  Asked& asked = Start(RequestFor({{2, 0, 100}}));
+  *orders_.mutable_departed() = Report().fetched();
+  log_.Follow(orders_);
+  EXPECT_THAT(asked.reply.get().range_errors(), ElementsAre(ENOENT));
+}
+
+TEST_F(GatewayTest, AMissingObjectIsReportedWithItsBlob) {
+  s3_.failure = Error(ENOENT, "no such key");
+  Ask({{2, 0, 100}});
+  const proto::TierReport report = Report();
+  ASSERT_EQ(report.contacts_size(), 1);
+  EXPECT_EQ(report.contacts(0).missed().blob(), 2);
+}
+
 TEST_F(GatewayTest, ClientsReadsAreReportedOnceInAPeriodEvenIfAHeartbeatIsLost) {
   orders_.set_read_period_seconds(10);
   log_.Follow(orders_);

@@ -39,6 +39,15 @@ void ReadLog::NoteContact(uint64_t tier, const absl::Status& outcome) {
   if (!outcome.ok()) failure = outcome.message();
 }
 
+void ReadLog::NoteMissing(BlobId blob, const proto::TierPlace& place, const absl::Status& outcome) {
+  const std::scoped_lock lock(mutex_);
+  proto::TierReport::Contact& contact = missing_[place.tier()];
+  contact.set_tier(place.tier());
+  contact.set_failure(outcome.message());
+  contact.mutable_missed()->set_blob(blob.value());
+  contact.mutable_missed()->set_object(place.object());
+}
+
 void ReadLog::Take(absl::Time now, proto::TierReport& report) {
   const std::scoped_lock lock(mutex_);
   if (now - period_began_ >= absl::Seconds(period_seconds_.load())) {
@@ -59,6 +68,7 @@ void ReadLog::Take(absl::Time now, proto::TierReport& report) {
     contact.set_tier(tier);
     contact.set_failure(failure);
   }
+  for (const auto& [tier, contact] : std::exchange(missing_, {})) *report.add_contacts() = contact;
 }
 
 void ReadLog::PutBack(const proto::TierReport& report) {

@@ -30,6 +30,8 @@ class ReadLog {
   bool HasDeparted(BlobId blob, uint64_t object) const;
 
   void NoteContact(uint64_t tier, const absl::Status& outcome);
+  // Only metad can tell whether the object is lost, or the reader's record old.
+  void NoteMissing(BlobId blob, const proto::TierPlace& place, const absl::Status& outcome);
 
   void Take(absl::Time now, proto::TierReport& report);
   void PutBack(const proto::TierReport& report);  // metad did not get it.
@@ -47,7 +49,8 @@ class ReadLog {
   Places fetched_;
   Places departed_;
   uint64_t tiers_version_ = 0;
-  std::map<uint64_t, std::string> failures_;  // By tier. Empty if there was none.
+  std::map<uint64_t, std::string> failures_;                // By tier. Empty if there was none.
+  std::map<uint64_t, proto::TierReport::Contact> missing_;  // By tier.
 };
 
 }  // namespace millrace::stored

@@ -9,7 +9,7 @@ import time
 import machine
 import pytest
 import s3_servers
-from cold_storage import DATA, SIZES, add_tier, is_offloaded, offload, tier_of
+from cold_storage import DATA, SIZES, Proxy, add_tier, is_offloaded, offload, tier_of
 from contents import (
     KIB,
     MIB,
@@ -256,6 +256,17 @@ def test_credentials_stay_with_the_daemons(cluster, s3, scratch):
     s3.behave()
     add_tier(cluster, s3)
     cluster.run("tier", "recall", DATA)
+
+
+def test_a_tier_follows_its_objects_to_another_endpoint_and_nowhere_else(cluster, s3, scratch):
+    files = write_files(cluster.mount() / "data", SIZES)
+    offload(cluster)
+    with Proxy(scratch / "other") as other:
+        assert "has 0 of the tier's 1 objects" in add_tier(cluster, other, expect=1).stderr
+        other.port = s3.port
+        add_tier(cluster, other)
+        s3.go_down()
+        assert_all_hold(cluster.mount() / "data", files)
 
 
 def test_refusals(cluster, s3):

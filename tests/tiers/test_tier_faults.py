@@ -38,6 +38,14 @@ def cut_short(method, forward):
     return status, headers, body
 
 
+def padding(method, forward):
+    status, headers, body = forward()
+    if method == "GET" and status == 206:
+        body += bytes(8 * MIB)
+        headers["Content-Length"] = len(body)
+    return status, headers, body
+
+
 def throttling(*_):
     return refusal(503, "SlowDown")
 
@@ -151,6 +159,7 @@ def test_an_offload_that_s3_fails_drops_nothing_and_goes_on_later(cluster, s3, f
         (hanging_up, "cannot reach S3"),
         pytest.param(throttling, "SlowDown", marks=pytest.mark.full),
         pytest.param(cut_short, "another range", marks=pytest.mark.full),
+        pytest.param(padding, "another range", marks=pytest.mark.full),
     ],
 )
 def test_a_read_that_s3_fails_is_an_error_that_says_why(cluster, s3, files, scratch, fault, words):
@@ -246,6 +255,7 @@ def test_fsck_finds_damage_within_an_object_and_an_object_that_is_gone(cluster, 
     s3.meddle = lambda *_: refusal(404, "NoSuchKey")
     assert len(cluster.json("fsck", expect=1)["files"]["lost"]) == len(SIZES) - 1
     assert_unreadable(cluster.mount() / "data/file-2")
+    machine.eventually(lambda: "NoSuchKey" in tier_of(cluster)["trouble"])
 
 
 def test_a_drive_is_replaced_beside_offloaded_data(cluster, files):
