@@ -119,7 +119,8 @@ class Node:
 def connect(nodes, interface, prefix):
     """Puts the nodes on a network, as PREFIX.1, PREFIX.2 and so on. The first is its switch."""
     first, *others = nodes
-    first.ip(f"link add {interface} type bridge")
+    # By default a bridge borrows a port's address, and changes it when that port is unplugged.
+    first.ip(f"link add {interface} address 02:00:00:00:00:01 type bridge")
     for node in others:
         cable = f"{interface}-{node.name}"
         first.ip(f"link add {cable} type veth peer name {interface} netns {node.holder.pid}")

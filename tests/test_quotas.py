@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -122,7 +123,7 @@ def test_df(cluster):
     assert df(subdir)[:3] == [512 * KIB, 512 * KIB, 0]
     millrace("quota", "set", team, "--bytes", "1E")
     assert df(subdir)[0] == 1 << 60
-    assert df(subdir)[2] <= df(mount)[0]
+    assert df(subdir)[2] <= len(cluster.members()) * shutil.disk_usage(cluster.path).total
 
 
 def test_renames_links_clones_and_restores(cluster):

@@ -255,7 +255,7 @@ def test_fsck_finds_damage_within_an_object_and_an_object_that_is_gone(cluster, 
     s3.meddle = lambda *_: refusal(404, "NoSuchKey")
     assert len(cluster.json("fsck", expect=1)["files"]["lost"]) == len(SIZES) - 1
     assert_unreadable(cluster.mount() / "data/file-2")
-    machine.eventually(lambda: "NoSuchKey" in tier_of(cluster)["trouble"])
+    machine.eventually(lambda: "NoSuchKey" in (tier_of(cluster)["trouble"] or ""))
 
 
 def test_a_drive_is_replaced_beside_offloaded_data(cluster, files):
