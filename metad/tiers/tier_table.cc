@@ -124,9 +124,8 @@ void TierTable::Note(Failures& failures, std::string_view failure) const {
   if (failure.empty()) return;
   failures.last_at = now;
   failures.because = PlainFailure(failure);
-  if (failures.count < INT16_MAX && ++failures.count == kFailuresOfTrouble) {
-    spdlog::warn("{}", failures.because);
-  }
+  if (failures.count < INT16_MAX) ++failures.count;
+  if (failures.count == kFailuresOfTrouble) spdlog::warn("{}", failures.because);
 }
 
 void TierTable::NoteUpload(uint64_t id, std::string_view failure) {

@@ -164,13 +164,12 @@ absl::Status Recounter::Flush() {
 }
 
 absl::Status Recounter::Run() {
+  const auto drop = [&](std::string_view key, std::string_view) -> absl::StatusOr<bool> {
+    RETURN_IF_ERROR(Add(std::string(key), std::nullopt));
+    return true;
+  };
   for (const Table table : {Table::kAccounts, Table::kSheets}) {
-    RETURN_IF_ERROR(
-        view_->Scan(Key(table), KeyAfter(Key(table)),
-                    [&](std::string_view key, std::string_view) -> absl::StatusOr<bool> {
-                      RETURN_IF_ERROR(Add(std::string(key), std::nullopt));
-                      return true;
-                    }));
+    RETURN_IF_ERROR(view_->Scan(Key(table), KeyAfter(Key(table)), drop));
   }
   RETURN_IF_ERROR(ForEachInode([&](proto::InodeRecord& inode) { return ReadDirectory(inode); }));
   RETURN_IF_ERROR(ForEachInode([&](proto::InodeRecord& inode) { return CountInode(inode); }));
