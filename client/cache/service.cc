@@ -77,7 +77,7 @@ absl::StatusOr<std::shared_ptr<const Service::Served>> Service::Ask(const Questi
 
   served->owner = std::make_unique<LocalRead>(
       *store_, targets_, std::move(plan), std::min(question.attempt, kLastAttempt),
-      Access{.doubted = true, .warming_since = question.warming_since, .loads_at_once = true},
+      Access{.doubted = true, .warming_since = question.warming_since},
       [&](std::span<PartedRead::Item* const> items) { FindRecords(items, patience); });
   LocalRead& read = *served->owner;
   if (!read.AwaitFor(kHedgeAfter)) read.Hedge();

@@ -125,7 +125,7 @@ Store::Runs Store::Find(const Part& part, const Access& access) {
   }
   lock.unlock();
   for (Run& run : runs) {
-    run.direct = access.loads_at_once && run.volume->PrefersDirect(run.position, run.length);
+    run.direct = run.volume->PrefersDirect(run.position, run.length);
     if (!run.direct) run.volume->Prefetch(run.position, run.length);
   }
   for (const Volume* volume : used) volume->NoteUse(now);

@@ -33,7 +33,6 @@ struct Access {
   bool doubted = false;  // Its grants may be forged.
   // If not 0, it warms the cache, and what has not been used since then makes way.
   Stamp warming_since = 0;
-  bool loads_at_once = false;  // It gains nothing if the drive starts early.
 };
 
 // Thread-safe.

@@ -135,7 +135,7 @@ TEST_F(StoreTest, HasExactlyTheFramesThatWerePutAcrossRestarts) {
       expected &= model.contains({part.blob, at});
       if (puts) model.insert({part.blob, at});
     }
-    ASSERT_EQ(Hits(part, {.loads_at_once = step % 3 != 0}), expected) << step;
+    ASSERT_EQ(Hits(part), expected) << step;
     if (puts) {
       ASSERT_OK(Put(part));
     }
