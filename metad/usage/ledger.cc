@@ -16,6 +16,7 @@ namespace millrace::metad {
 namespace {
 
 constexpr size_t kChargesPerSheet = 8;  // Each call writes its whole sheet.
+constexpr size_t kOpenSheets = 64;
 constexpr size_t kChargesPerPosting = 1024;
 constexpr int kPostingsPerRound = 16;
 
@@ -54,6 +55,21 @@ absl::Status Ledger::ReadSheets() {
         Shelve(std::move(sheet));
         return absl::OkStatus();
       });
+}
+
+// A busy directory keeps to one sheet, which so stays short and is not replaced.
+std::optional<Ledger::Sheet> Ledger::TakeSheet(InodeId account) {
+  auto found = std::ranges::find_if(open_sheets_, [&](const Sheet& sheet) {
+    return std::ranges::find(sheet.charges, account, &Charge::account) != sheet.charges.end();
+  });
+  if (found == open_sheets_.end()) {
+    if (open_sheets_.size() < kOpenSheets) return std::nullopt;
+    --found;
+  }
+  std::swap(*found, open_sheets_.back());
+  Sheet sheet = std::move(open_sheets_.back());
+  open_sheets_.pop_back();
+  return sheet;
 }
 
 void Ledger::Shelve(Sheet sheet) {

@@ -14,6 +14,7 @@
 #include <deque>
 #include <initializer_list>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "metad/store/store.h"
@@ -61,7 +62,9 @@ class Ledger {
   absl::Status ReadSheets();
   absl::StatusOr<bool> PostBatch();
   absl::Status Write(const std::vector<Sheet>& sheets);
-  void Shelve(Sheet sheet);  // Needs mutex_.
+  // These two need mutex_. Without a result, the call is to begin a new sheet.
+  std::optional<Sheet> TakeSheet(InodeId account);
+  void Shelve(Sheet sheet);
 
   Store& store_;
 

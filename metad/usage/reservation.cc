@@ -79,12 +79,8 @@ absl::Status Reservation::Make(Transaction& transaction) {
     Undo();
     return status;
   }
-  if (ledger_.open_sheets_.empty()) {
-    next_sheet_.serial = ++ledger_.last_serial_;
-  } else {
-    next_sheet_ = sheet_.emplace(std::move(ledger_.open_sheets_.back()));
-    ledger_.open_sheets_.pop_back();
-  }
+  sheet_ = ledger_.TakeSheet(entries_.empty() ? InodeId() : entries_.front().charge.account);
+  next_sheet_ = sheet_ ? *sheet_ : Ledger::Sheet{.serial = ++ledger_.last_serial_};
   lock.unlock();
 
   WriteRecords(transaction);
