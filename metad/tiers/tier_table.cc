@@ -80,6 +80,7 @@ absl::Status TierTable::Add(proto::Tier tier, uint64_t objects_listed) {
   transaction.Put(Key(Table::kTiers, id), record);
   RETURN_IF_ERROR(transaction.Commit());
   tiers_[id].record = std::move(record);
+  tiers_[id].missing = {};
   NoteUpload(id, "");
   ++version_;
   return absl::OkStatus();
@@ -135,6 +136,14 @@ void TierTable::NoteUpload(uint64_t id, std::string_view failure) {
 
 void TierTable::NoteContact(uint64_t id, std::string_view failure) {
   if (Entry* const tier = Find(id)) Note(tier->others, failure);
+}
+
+void TierTable::NoteMissing(uint64_t id, std::string_view failure) {
+  Entry* const tier = Find(id);
+  if (tier == nullptr || failure.empty()) return;
+  Note(tier->others, failure);
+  tier->missing = tier->others;
+  tier->missing.count = kFailuresOfTrouble;  // Once is enough.
 }
 
 bool TierTable::IsResting(const Entry& tier) const {

@@ -29,6 +29,8 @@ class TierTable {
     // Apart, since a bucket that is full or read-only goes on serving reads.
     Failures uploads;
     Failures others;
+    // The last object that a record points at and S3 lacks. No success elsewhere makes up for it.
+    Failures missing;
   };
 
   TierTable(Store& store, const AwakeClock& clock)
@@ -56,6 +58,7 @@ class TierTable {
   // An upload or another request to the tier has failed, or has succeeded if `failure` is empty.
   void NoteUpload(uint64_t id, std::string_view failure);
   void NoteContact(uint64_t id, std::string_view failure);
+  void NoteMissing(uint64_t id, std::string_view failure);
   // After an upload has failed, a tier gets no more for a while.
   bool IsResting(const Entry& tier) const;
   // Why requests keep failing, or nothing.

@@ -66,10 +66,11 @@ void Tiering::FindDeparted(const proto::TierReport& report, proto::TierOrders& o
 void Tiering::NoteContacts(const proto::TierReport& report) {
   proto::StoredBlob blob;
   for (const auto& contact : report.contacts() | std::views::take(kMaxFetchedHeeded)) {
-    if (!contact.has_missed() ||
-        (FindBlob(store_.latest(), BlobId(contact.missed().blob()), blob).value_or(false) &&
-         blob.record().tier().object() == contact.missed().object())) {
+    if (!contact.has_missed()) {
       tiers_.NoteContact(contact.tier(), contact.failure());
+    } else if (FindBlob(store_.latest(), BlobId(contact.missed().blob()), blob).value_or(false) &&
+               blob.record().tier().object() == contact.missed().object()) {
+      tiers_.NoteMissing(contact.tier(), contact.failure());
     }
   }
 }
@@ -120,8 +121,9 @@ void Tiering::Report(bool with_policies, proto::ClusterStatus& status) {
     *entry.mutable_usage() = tier.record.usage();
     entry.set_waiting_blobs(tier.wishes);
     entry.set_dead_objects(tier.dead_objects);
-    entry.set_trouble(tiers_.TroubleOf(tier.uploads));
-    if (entry.trouble().empty()) entry.set_trouble(tiers_.TroubleOf(tier.others));
+    for (const auto* failures : {&tier.missing, &tier.uploads, &tier.others}) {
+      if (entry.trouble().empty()) entry.set_trouble(tiers_.TroubleOf(*failures));
+    }
     if (with_policies) {
       for (const proto::TierPolicy& policy : policies_.Of(id)) *entry.add_policies() = policy;
     }

@@ -380,6 +380,19 @@ TEST_F(TieringTest, AMissingObjectIsAProblemOnlyWhileARecordPointsAtIt) {
   EXPECT_EQ(miss(RecordOf(blob).tier().object()), "gone");
 }
 
+TEST_F(TieringTest, ReadsThatSucceedDoNotHideAMissingObject) {
+  const uint64_t blob = Offloaded(kChunk);
+  *NewsOf(1).add_contacts() =
+      Parse<proto::TierReport::Contact>("tier: $0 failure: 'gone' missed { blob: $1 object: $2 }",
+                                        tier_, blob, RecordOf(blob).tier().object());
+  Hear(1);
+  NewsOf(2).add_contacts()->set_tier(tier_);
+  Hear(2);
+  EXPECT_EQ(metad_.Status().tiers(0).trouble(), "gone");
+  Live(130);
+  EXPECT_EQ(metad_.Status().tiers(0).trouble(), "");
+}
+
 TEST_F(TieringTest, ANewEndpointMustHaveTheObjectsAndGetsTheUploadsAnew) {
   const auto move = [&](int listed) {
     return Request("add { name: 'cold' url: 's3://b/cold' endpoint: 'new' } objects_listed: $0",
