@@ -2,12 +2,15 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "metad/reclaim.h"
 #include "metad/repeat.h"
 
 namespace millrace::metad {
 namespace {
 
+constexpr absl::Duration kShortestPause = absl::Milliseconds(1);
 constexpr absl::Duration kReclaimPeriod = absl::Milliseconds(200);
 constexpr absl::Duration kHealingRetry = absl::Seconds(10);
 constexpr absl::Duration kComplaintPeriod = absl::Minutes(1);
@@ -29,8 +32,13 @@ absl::Duration RunningCore::DoChores() {
   }
   // `Status` reports it if counting fails. The pause lets commits have the blob lock.
   const bool counting = core_->tables().blobs.census().Continue().value_or(false);
-  if (more.value_or(false)) return absl::ZeroDuration();
-  return counting ? absl::Milliseconds(1) : kReclaimPeriod;
+  if (more.value_or(false)) return recall_pause_ = absl::ZeroDuration();
+  if (counting) return kShortestPause;
+  if (!core_->tables().emptying.has_marks()) return kReclaimPeriod;
+  // Each discarded directory that a client has cached waits for a recall, which is mostly answered
+  // at once.
+  recall_pause_ = std::clamp(2 * recall_pause_, kShortestPause, kReclaimPeriod);
+  return recall_pause_;
 }
 
 absl::Duration RunningCore::Heal() {

@@ -20,6 +20,7 @@ class RunningCore {
   absl::Duration TendTiers();
 
   const std::unique_ptr<Core> core_;
+  absl::Duration recall_pause_;
   absl::Time next_complaint_ = absl::InfinitePast();
   std::jthread timekeeper_;
   std::jthread housekeeper_;

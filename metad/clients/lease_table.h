@@ -52,6 +52,8 @@ class LeaseTable {
 
     void End();
 
+    bool has_marks() const { return !marked_.empty(); }
+
    private:
     LeaseTable& table_;
     ClientId client_;
