@@ -267,6 +267,7 @@ def test_a_kill_leaves_the_old_state_or_the_new(cluster, victim):
     for number in range(1, 7):
         millrace("clone", data, data / str(number))
     whole = set(data.rglob("*"))
+    clients = cluster.status()["clients"]
     started = time.monotonic()
     snapshot("create", data, "whole")
     millrace("clone", data, mount / "timing")
@@ -300,7 +301,8 @@ def test_a_kill_leaves_the_old_state_or_the_new(cluster, victim):
         (data / "extra").unlink(missing_ok=True)
         assert is_whole(data)
 
-    # What the killed clients held is freed once their registrations end.
+    # Until its registration ends, a killed client holds space, and its last call may take effect.
+    machine.eventually(lambda: cluster.status()["clients"] <= clients, seconds=120)
     for item in report("list", data)["snapshots"]:
         snapshot("delete", data, item["name"])
     for tree in mount.iterdir():
