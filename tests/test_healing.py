@@ -184,7 +184,15 @@ def slow(*values):
 def test_a_daemon_dies_when_a_move_is_half_written(make_cluster, victim, fate):
     cluster = make_cluster("--targets", 1)
     data = noise(1, 16 * MIB)
-    (cluster.mount() / "file").write_bytes(data)
+    file = cluster.mount() / "file"
+
+    # A writer that is held up ends its blob early, and a second blob would be rebalanced.
+    def is_one_blob():
+        file.write_bytes(data)
+        cluster.await_no_leak(len(data))  # Until it hears of them, metad takes stored-0 for empty.
+        return cluster.status()["blobs"]["total"] == 1
+
+    machine.eventually(is_one_blob)
     cluster.up("--targets", 4)
     cluster.await_rest()
 
