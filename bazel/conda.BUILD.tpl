@@ -120,6 +120,11 @@ cc_library(
 )
 
 cc_library(
+    name = "prometheus",
+    linkopts = ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"],
+)
+
+cc_library(
     name = "aws_s3",
     linkopts = ["-laws-cpp-sdk-s3", "-laws-cpp-sdk-core", "-laws-crt-cpp"],
 )
