@@ -16,6 +16,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/limits.h"
 #include "fabric/caller.h"
 #include "fabric/endpoint.h"
 #include "fabric/server.h"
@@ -23,7 +24,6 @@
 
 namespace millrace::fabric {
 
-inline constexpr size_t kMiB = size_t{1} << 20;
 inline constexpr absl::Duration kAmple = absl::Minutes(1);        // For calls that must succeed.
 inline constexpr absl::Duration kBrief = absl::Milliseconds(50);  // For calls that cannot.
 
