@@ -2,6 +2,10 @@
 //
 // A call is a small message that may name a buffer. The server reads from the buffer or writes into
 // it, at its own pace, and then sends a small reply. Nothing here knows what the bytes mean.
+//
+//   calling/    what a caller does for each server, and its lanes
+//   serving/    a server's workers, and what each does for its callers
+//   transport/  what both stand on: libfabric's providers, domains and endpoints
 #pragma once
 
 #include <cstddef>

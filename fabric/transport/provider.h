@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "fabric/socket_address.h"
+#include "fabric/transport/socket_address.h"
 
 namespace millrace::fabric {
 

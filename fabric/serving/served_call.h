@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "fabric/responder.h"
 #include "fabric/server.h"
+#include "fabric/serving/responder.h"
 #include "fabric/wire.h"
 
 namespace millrace::fabric {

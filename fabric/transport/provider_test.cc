@@ -1,5 +1,5 @@
 // Choosing a provider, binding, and what an endpoint does to the process around it.
-#include "fabric/provider.h"
+#include "fabric/transport/provider.h"
 
 #include <sys/socket.h>
 
@@ -9,7 +9,7 @@
 
 #include "common/testing.h"
 #include "common/unique_fd.h"
-#include "fabric/test_rig.h"
+#include "fabric/testing/test_rig.h"
 
 namespace millrace::fabric {
 namespace {

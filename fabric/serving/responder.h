@@ -4,8 +4,8 @@
 // back as jobs for its peer's outbox. Peers take turns, and the last quarter of the bound is kept
 // for those that hold nothing, so that a few stalled ones cannot lock the others out.
 //
-// Whatever goes wrong with a peer, the cure is to end its session (see wire.h). That frees all but
-// the operations that were posted, which only closing the endpoint can stop. When those pin too
+// Whatever goes wrong with a peer, the cure is to end its session (fabric/wire.h). That frees all
+// but the operations that were posted, which only closing the endpoint can stop. When those pin too
 // much, the endpoint is opened anew under the same name, and the callers send their calls again.
 #pragma once
 
@@ -25,10 +25,10 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "fabric/buffer_pool.h"
-#include "fabric/endpoint.h"
-#include "fabric/event_loop.h"
-#include "fabric/outbox.h"
 #include "fabric/server.h"
+#include "fabric/serving/outbox.h"
+#include "fabric/transport/endpoint.h"
+#include "fabric/transport/event_loop.h"
 #include "fabric/tuning.h"
 
 namespace millrace::fabric {

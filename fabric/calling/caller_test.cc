@@ -7,7 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "common/testing.h"
-#include "fabric/test_rig.h"
+#include "fabric/testing/test_rig.h"
 
 namespace millrace::fabric {
 namespace {

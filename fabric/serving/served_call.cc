@@ -1,4 +1,4 @@
-#include "fabric/served_call.h"
+#include "fabric/serving/served_call.h"
 
 #include "absl/log/check.h"
 #include "common/error.h"

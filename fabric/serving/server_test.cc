@@ -10,7 +10,7 @@
 
 #include "common/testing.h"
 #include "common/unique_fd.h"
-#include "fabric/test_rig.h"
+#include "fabric/testing/test_rig.h"
 
 namespace millrace::fabric {
 namespace {

@@ -18,8 +18,8 @@
 #include "absl/time/time.h"
 #include "common/limits.h"
 #include "fabric/caller.h"
-#include "fabric/endpoint.h"
 #include "fabric/server.h"
+#include "fabric/transport/endpoint.h"
 #include "fabric/tuning.h"
 
 namespace millrace::fabric {

@@ -1,4 +1,4 @@
-#include "fabric/endpoint.h"
+#include "fabric/transport/endpoint.h"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstring>
 #include <utility>
 
 #include "common/error.h"
@@ -252,11 +251,6 @@ void Endpoint::Complete(void* context, size_t size, bool failed) {
   }
   if (operation.tag) events_.completions.push_back({.tag = *operation.tag, .failed = failed});
   Release(operation);
-}
-
-void Backoff::Fail(absl::Time now) {
-  delay_ = std::clamp(delay_ * 3 / 2, absl::Milliseconds(1), absl::Milliseconds(50));
-  retry_at_ = now + delay_;
 }
 
 }  // namespace millrace::fabric

@@ -11,8 +11,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "fabric/provider.h"
 #include "fabric/slab.h"
+#include "fabric/transport/provider.h"
 #include "fabric/wire.h"
 
 namespace millrace::fabric {

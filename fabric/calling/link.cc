@@ -1,4 +1,4 @@
-#include "fabric/link.h"
+#include "fabric/calling/link.h"
 
 #include <algorithm>
 #include <utility>

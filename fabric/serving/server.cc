@@ -15,9 +15,9 @@
 #include "common/error.h"
 #include "common/host_port.h"
 #include "fabric/buffer_pool.h"
-#include "fabric/event_loop.h"
-#include "fabric/provider.h"
-#include "fabric/responder.h"
+#include "fabric/serving/responder.h"
+#include "fabric/transport/event_loop.h"
+#include "fabric/transport/provider.h"
 #include "fabric/tuning.h"
 
 namespace millrace::fabric {

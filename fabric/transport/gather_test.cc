@@ -1,4 +1,4 @@
-#include "fabric/gather.h"
+#include "fabric/transport/gather.h"
 
 #include <array>
 #include <random>

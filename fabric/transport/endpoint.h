@@ -13,7 +13,6 @@
 #include <deque>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,9 +21,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "fabric/buffer_pool.h"
-#include "fabric/domain.h"
-#include "fabric/gather.h"
-#include "fabric/provider.h"
+#include "fabric/transport/domain.h"
+#include "fabric/transport/gather.h"
+#include "fabric/transport/provider.h"
 #include "fabric/wire.h"
 
 namespace millrace::fabric {
@@ -119,22 +118,6 @@ class Endpoint {
   int idle_polls_ = 0;
   Events events_;
   std::string scratch_;
-};
-
-// When to post again after "try again later": soon at first, since a connection may be a moment
-// away, and then seldom, since each try at a dead peer is an attempt to connect.
-class Backoff {
- public:
-  void Fail(absl::Time now);
-  void Reset() { *this = {}; }
-
-  bool active() const { return delay_ > absl::ZeroDuration(); }
-  bool Allows(absl::Time now) const { return !active() || now >= retry_at_; }
-  absl::Time retry_at() const { return retry_at_; }  // The infinite future unless active.
-
- private:
-  absl::Duration delay_;
-  absl::Time retry_at_ = absl::InfiniteFuture();
 };
 
 }  // namespace millrace::fabric

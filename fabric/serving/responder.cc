@@ -1,10 +1,10 @@
-#include "fabric/responder.h"
+#include "fabric/serving/responder.h"
 
 #include <algorithm>
 
 #include "common/clock.h"
 #include "common/error.h"
-#include "fabric/served_call.h"
+#include "fabric/serving/served_call.h"
 
 namespace millrace::fabric {
 namespace {

@@ -1,4 +1,4 @@
-#include "fabric/domain.h"
+#include "fabric/transport/domain.h"
 
 #include <rdma/fi_endpoint.h>
 

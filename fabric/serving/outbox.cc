@@ -1,10 +1,10 @@
-#include "fabric/outbox.h"
+#include "fabric/serving/outbox.h"
 
 #include <span>
 #include <utility>
 
 #include "common/error.h"
-#include "fabric/gather.h"
+#include "fabric/transport/gather.h"
 
 namespace millrace::fabric {
 namespace {

@@ -1,4 +1,4 @@
-#include "fabric/provider.h"
+#include "fabric/transport/provider.h"
 
 #include <glob.h>
 #include <ifaddrs.h>

@@ -1,4 +1,4 @@
-#include "fabric/socket_address.h"
+#include "fabric/transport/socket_address.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>

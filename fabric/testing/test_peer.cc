@@ -13,7 +13,7 @@
 #include "absl/log/check.h"
 #include "fabric/caller.h"
 #include "fabric/server.h"
-#include "fabric/socket_address.h"
+#include "fabric/transport/socket_address.h"
 
 namespace millrace::fabric {
 namespace {

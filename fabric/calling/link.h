@@ -2,7 +2,7 @@
 //
 // A call is queued, then sent, then answered. One that times out after it was sent stays behind
 // without its callback, in *quarantine*, and holds its buffer until the server can no longer write:
-// until the late reply, a welcome to a new session (see wire.h), or the end of our endpoint.
+// until the late reply, a welcome to a new session (fabric/wire.h), or the end of our endpoint.
 //
 // While calls wait for a silent server, the link says hello now and then. That is how it learns of
 // a restart. After a time-out it sends no calls until the server has shown a sign of life, so that
@@ -21,7 +21,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "fabric/caller.h"
-#include "fabric/endpoint.h"
+#include "fabric/transport/backoff.h"
+#include "fabric/transport/endpoint.h"
 #include "fabric/tuning.h"
 #include "fabric/wire.h"
 

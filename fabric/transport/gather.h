@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "fabric/buffer.h"

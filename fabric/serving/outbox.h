@@ -12,8 +12,9 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "fabric/endpoint.h"
 #include "fabric/server.h"
+#include "fabric/transport/backoff.h"
+#include "fabric/transport/endpoint.h"
 #include "fabric/tuning.h"
 #include "fabric/wire.h"
 

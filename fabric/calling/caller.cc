@@ -18,9 +18,9 @@
 #include "common/machine.h"
 #include "common/text.h"
 #include "fabric/buffer_pool.h"
-#include "fabric/endpoint.h"
-#include "fabric/event_loop.h"
-#include "fabric/link.h"
+#include "fabric/calling/link.h"
+#include "fabric/transport/endpoint.h"
+#include "fabric/transport/event_loop.h"
 #include "fabric/tuning.h"
 
 namespace millrace::fabric {

@@ -1,4 +1,4 @@
-#include "fabric/event_loop.h"
+#include "fabric/transport/event_loop.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>

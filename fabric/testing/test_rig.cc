@@ -1,4 +1,4 @@
-#include "fabric/test_rig.h"
+#include "fabric/testing/test_rig.h"
 
 #include <fcntl.h>
 #include <spawn.h>
