@@ -8,7 +8,7 @@
 #include <mutex>
 
 #include "absl/log/check.h"
-#include "blob/store.h"
+#include "blob/stripe_write.h"
 #include "common/checksum.h"
 #include "common/error.h"
 #include "common/limits.h"

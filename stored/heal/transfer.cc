@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "blob/read.h"
-#include "blob/store.h"
+#include "blob/stripe_write.h"
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/patience.h"

@@ -1,4 +1,4 @@
-#include "blob/store.h"
+#include "blob/stripe_write.h"
 
 #include "blob/erasure.h"
 #include "common/checksum.h"
