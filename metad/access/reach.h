@@ -60,14 +60,4 @@ class Reach {
   absl::flat_hash_set<uint64_t> open_;
 };
 
-// These keep an inode's homes, for a name that is made in a directory or leaves it. Call them
-// before its nlink or parent changes.
-void NoteFurtherName(proto::InodeRecord& inode, const proto::InodeRecord::Home& place);
-void NoteNameDropped(proto::InodeRecord& inode, const proto::InodeRecord::Home& place);
-void SetSoleHome(proto::InodeRecord& inode, uint64_t directory, uint64_t listed_in = 0);
-
-// The first home is where the inode counts, and it follows its last name there.
-void NoteNameMoved(proto::InodeRecord& inode, const proto::InodeRecord::Home& from,
-                   const proto::InodeRecord::Home& to);
-
 }  // namespace millrace::metad

@@ -4,6 +4,7 @@
 #include "metad/calls/new_inode.h"
 #include "metad/calls/privileges.h"
 #include "metad/calls/publish_tree.h"
+#include "metad/files/homes.h"
 
 namespace millrace::metad {
 namespace {

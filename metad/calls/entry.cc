@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
 #include "metad/calls/privileges.h"
+#include "metad/files/homes.h"
 #include "metad/trees/ancestry.h"
 
 namespace millrace::metad {

@@ -2,6 +2,7 @@
 #include "metad/calls/entry.h"
 #include "metad/calls/privileges.h"
 #include "metad/calls/quotas.h"
+#include "metad/files/homes.h"
 #include "metad/trees/ancestry.h"
 
 namespace millrace::metad {

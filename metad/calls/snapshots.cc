@@ -9,6 +9,7 @@
 #include "metad/calls/entry.h"
 #include "metad/calls/privileges.h"
 #include "metad/files/extent_map.h"
+#include "metad/files/homes.h"
 #include "metad/trees/ancestry.h"
 
 namespace millrace::metad {
