@@ -5,8 +5,6 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -18,38 +16,11 @@
 #include "metad/store/store.h"
 #include "metad/targets/placement.h"
 #include "metad/targets/redundancy.h"
+#include "metad/targets/target.h"
 #include "proto/calls.pb.h"
 #include "proto/cluster.pb.h"
 
 namespace millrace::metad {
-
-struct Target {
-  TargetId id() const { return TargetId(record.info().id()); }
-  uint64_t free_bytes() const;
-  bool HasRoomFor(uint64_t bytes) const;
-  proto::TargetInfo Info() const;
-  std::string Label() const;  // For messages.
-  bool is_active() const { return record.stage() == proto::STAGE_ACTIVE; }
-  bool is_removed() const { return record.stage() == proto::STAGE_REMOVED; }
-  bool is_gone() const { return is_removed() && !up; }
-  // It gets data only when the others do not suffice.
-  bool is_last_resort() const { return record.failing() || paused; }
-
-  proto::TargetRecord record;
-  bool up = true;
-  bool heard = false;  // Since metad started. Until then its figures are old.
-  bool paused = false;
-  bool given_up = false;  // It has been silent for so long that its data is copied anew.
-  bool must_sweep = false;
-  absl::Duration heard_at;
-  absl::Duration served_clients_at = -absl::InfiniteDuration();
-  std::vector<absl::Duration> errors_at;  // The latest.
-  absl::Duration stored_at;
-  uint64_t stored_used_bytes = 0;
-  std::string version;
-  std::vector<std::string> problems;
-  std::vector<std::string> warnings;
-};
 
 // Thread-safe.
 class TargetTable {
@@ -65,12 +36,15 @@ class TargetTable {
   // Known targets count as up until their heartbeat is overdue.
   absl::Status Load();
 
+  // These three are in heartbeats.cc.
+  //
   // Gives the target's id. EAGAIN if a new target could not be stored. Other errors are refusals.
   absl::StatusOr<TargetId> Hear(const proto::Heartbeat& heartbeat);
 
   // Adds what the target must know of its own standing.
   void Instruct(TargetId id, proto::HeartbeatReply& reply);
   void NoteErrors(TargetId id, size_t count);
+
   // Acts on silences and on pauses that have run out.
   void KeepTime();
 
