@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
 #include "metad/calls/privileges.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 

@@ -13,6 +13,7 @@
 #include "common/stripes.h"
 #include "metad/calls/call.h"
 #include "metad/healing/planner.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {

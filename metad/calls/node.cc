@@ -6,8 +6,8 @@
 #include "common/limits.h"
 #include "metad/calls/privileges.h"
 #include "metad/files/extent_map.h"
-#include "metad/targets/census.h"
 #include "metad/targets/segment_pages.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {

@@ -9,6 +9,7 @@
 #include "metad/calls/write.h"
 #include "metad/files/extent_map.h"
 #include "metad/targets/segment_pages.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {

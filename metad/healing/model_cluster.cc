@@ -9,6 +9,7 @@
 #include "common/stripes.h"
 #include "metad/audit/audit.h"
 #include "metad/targets/layout.h"
+#include "metad/targets/stored_blob.h"
 #include "metad/testing/invariants.h"
 
 namespace millrace::metad {

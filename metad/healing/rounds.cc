@@ -15,6 +15,7 @@
 #include "common/stripes.h"
 #include "metad/healing/healer.h"
 #include "metad/targets/layout.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {

@@ -17,6 +17,7 @@
 #include "common/stripes.h"
 #include "metad/targets/blob_table.h"
 #include "metad/targets/segment_pages.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {

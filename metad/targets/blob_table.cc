@@ -14,6 +14,7 @@
 #include "common/stripes.h"
 #include "metad/targets/layout.h"
 #include "metad/targets/segment_pages.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "common/error.h"
 #include "common/stripes.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {
@@ -27,15 +28,6 @@ uint64_t MostBadCopies(uint64_t hopeless) {
 }
 
 }  // namespace
-
-absl::StatusOr<bool> FindBlob(const View& view, BlobId id, proto::StoredBlob& blob) {
-  const std::string key = Key(Table::kBlobs, id);
-  ASSIGN_OR_RETURN(const bool found, view.Find(key, blob));
-  if (found && (blob.record().id() != id.value() || !IsWellFormed(blob.record()))) {
-    return Damaged(key);
-  }
-  return found;
-}
 
 absl::Status Census::Load() {
   return store_.latest().ForEach<proto::Counter>(

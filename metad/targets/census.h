@@ -15,9 +15,6 @@
 
 namespace millrace::metad {
 
-// EIO unless the record is well formed. False if there is none.
-absl::StatusOr<bool> FindBlob(const View& view, BlobId id, proto::StoredBlob& blob);
-
 struct BlobCounts {
   uint64_t total = 0;
   uint64_t degraded = 0;  // Not counting the lost.

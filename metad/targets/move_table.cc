@@ -1,5 +1,6 @@
 #include "metad/targets/move_table.h"
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -7,6 +8,7 @@
 #include "common/error.h"
 #include "common/stripes.h"
 #include "metad/targets/redundancy.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {

@@ -6,7 +6,6 @@
 // generations, so they harm no later move, however late they are carried out.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <map>
@@ -31,10 +30,6 @@ struct Move {
   static Move Of(proto::BlobRecord from, proto::MoveRecord record);
   bool Converts() const;
 };
-
-inline uint32_t LastGeneration(const proto::StoredBlob& blob) {
-  return std::max(blob.record().generation(), blob.last_generation());
-}
 
 // Thread-safe: its state is guarded by the blob lock. A transaction may change each blob once.
 class MoveTable {

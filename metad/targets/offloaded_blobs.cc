@@ -8,6 +8,7 @@
 #include "common/stripes.h"
 #include "metad/targets/blob_table.h"
 #include "metad/targets/layout.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {

@@ -9,6 +9,7 @@
 
 #include "common/error.h"
 #include "common/tier_object.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {

@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "common/tier_object.h"
+#include "metad/targets/stored_blob.h"
 #include "metad/tiers/tiering.h"
 
 namespace millrace::metad {

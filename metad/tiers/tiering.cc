@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
 #include "common/text.h"
+#include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {
 namespace {
