@@ -12,7 +12,7 @@
 #include "common/error.h"
 #include "common/stripes.h"
 #include "metad/calls/call.h"
-#include "metad/healing/planner.h"
+#include "metad/targets/layout.h"
 #include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {

@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "metad/targets/layout.h"
 #include "spdlog/spdlog.h"
 
 namespace millrace::metad {

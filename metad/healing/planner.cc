@@ -21,7 +21,6 @@ constexpr uint64_t kBytesAhead = 256 * kMiB;
 // Targets whose fullness differs by less count as equal, so that they share the work.
 constexpr double kFullnessStep = 0.05;
 constexpr double kCrowded = 0.8;
-constexpr uint32_t kWidestByDefault = 8;
 
 // The slots that must have distinct targets.
 std::span<const uint32_t> FellowsOf(const proto::BlobRecord& blob, int slot) {
@@ -34,36 +33,11 @@ uint64_t BytesOfSlot(const proto::BlobRecord& blob, int slot) {
   return LoadOfColumn(blob, slot / blob.copies()).bytes;
 }
 
-// The blob as the layout would have it, with empty slots.
-proto::BlobRecord Reshaped(const proto::BlobRecord& blob, const proto::Layout& layout,
-                           uint32_t default_width) {
-  proto::BlobRecord shape = EmptyBlob(layout);
-  const uint32_t width = layout.stripe_width() != 0 ? layout.stripe_width() : default_width;
-  shape.mutable_targets()->Resize(
-      static_cast<int>(TargetsNeeded(layout) * (layout.data_shards() != 0 ? 1 : width)), 0);
-  FitToSize(shape, blob.size());
-  shape.set_id(blob.id());
-  shape.set_first_chunk(blob.first_chunk());
-  if (blob.size() <= std::min(blob.chunk_size(), shape.chunk_size()))
-    shape.set_chunk_size(blob.chunk_size());
-  // An offloaded blob's record does not say how it was first cut, and so what low numbers mean.
-  if (Stripes::Of(shape) != Stripes::Of(blob) || blob.has_tier())
-    shape.set_first_chunk(Stripes::Of(shape).Renumbered().first_chunk);
-  return shape;
-}
-
 absl::Status NoRoom() {
   return Error(ENOSPC, "too few other targets are up and have room: add targets");
 }
 
 }  // namespace
-
-bool Conforms(const proto::BlobRecord& blob, const proto::Layout& layout) {
-  if (blob.has_tier()) return false;
-  const proto::BlobRecord shape = Reshaped(blob, layout, ColumnCount(blob));
-  return Stripes::Of(shape) == Stripes::Of(blob) && shape.copies() == blob.copies() &&
-         shape.targets_size() == blob.targets_size();
-}
 
 Planner::Planner(std::span<const Target> targets) {
   absl::flat_hash_map<std::string_view, uint32_t> hosts;
@@ -200,7 +174,7 @@ absl::StatusOr<Move> Planner::Convert(const proto::BlobRecord& blob,
                                       const proto::Layout& layout) const {
   const bool keeps_width =
       !blob.has_tier() && blob.data_shards() == 0 && blob.chunk_size() == layout.chunk_size();
-  const auto widest = std::clamp<uint32_t>(situation_.open.size(), 1, kWidestByDefault);
+  const auto widest = std::clamp<uint32_t>(situation_.open.size(), 1, kWidestDefaultStripe);
   proto::MoveRecord record;
   proto::BlobRecord& to = *record.mutable_to() =
       Reshaped(blob, layout, keeps_width ? ColumnCount(blob) : widest);

@@ -21,9 +21,6 @@ namespace millrace::metad {
 // In the order in which they are dealt with.
 enum class Need : uint8_t { kRepair, kDrain, kConvert, kRebalance };
 
-// Whether the blob is stored as `layout` would store it.
-bool Conforms(const proto::BlobRecord& blob, const proto::Layout& layout);
-
 class Planner {
  public:
   // What decides which blobs need a move.

@@ -73,4 +73,28 @@ void FitToSize(proto::BlobRecord& blob, uint64_t size) {
       static_cast<int>(std::min<uint64_t>(blob.targets_size(), pieces * blob.copies())));
 }
 
+proto::BlobRecord Reshaped(const proto::BlobRecord& blob, const proto::Layout& layout,
+                           uint32_t default_width) {
+  proto::BlobRecord shape = EmptyBlob(layout);
+  const uint32_t width = layout.stripe_width() != 0 ? layout.stripe_width() : default_width;
+  shape.mutable_targets()->Resize(
+      static_cast<int>(TargetsNeeded(layout) * (layout.data_shards() != 0 ? 1 : width)), 0);
+  FitToSize(shape, blob.size());
+  shape.set_id(blob.id());
+  shape.set_first_chunk(blob.first_chunk());
+  if (blob.size() <= std::min(blob.chunk_size(), shape.chunk_size()))
+    shape.set_chunk_size(blob.chunk_size());
+  // An offloaded blob's record does not say how it was first cut, and so what low numbers mean.
+  if (Stripes::Of(shape) != Stripes::Of(blob) || blob.has_tier())
+    shape.set_first_chunk(Stripes::Of(shape).Renumbered().first_chunk);
+  return shape;
+}
+
+bool Conforms(const proto::BlobRecord& blob, const proto::Layout& layout) {
+  if (blob.has_tier()) return false;
+  const proto::BlobRecord shape = Reshaped(blob, layout, ColumnCount(blob));
+  return Stripes::Of(shape) == Stripes::Of(blob) && shape.copies() == blob.copies() &&
+         shape.targets_size() == blob.targets_size();
+}
+
 }  // namespace millrace::metad

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "absl/status/status.h"
 #include "proto/types.pb.h"
 
 namespace millrace::metad {
+
+// A stripe width of 0 means a column for each target, up to so many.
+inline constexpr uint32_t kWidestDefaultStripe = 8;
 
 absl::Status CheckLayout(const proto::Layout& layout);
 
@@ -20,5 +22,13 @@ proto::BlobRecord EmptyBlob(const proto::Layout& layout);
 // Gives a blob its size. One that turns out to be a single chunk has copies instead of parity, and
 // columns of copies that no chunk reaches are dropped.
 void FitToSize(proto::BlobRecord& blob, uint64_t size);
+
+// The blob as the layout would have it, with 0 for each target. It has `default_width` columns if
+// the layout leaves that open.
+proto::BlobRecord Reshaped(const proto::BlobRecord& blob, const proto::Layout& layout,
+                           uint32_t default_width);
+
+// Whether the blob is stored as `layout` would store it.
+bool Conforms(const proto::BlobRecord& blob, const proto::Layout& layout);
 
 }  // namespace millrace::metad

@@ -4,11 +4,10 @@
 #include <tuple>
 
 #include "absl/log/check.h"
+#include "metad/targets/layout.h"
 
 namespace millrace::metad {
 namespace {
-
-constexpr size_t kDefaultWidth = 8;
 
 // Where the rules keep a target from its share, its credit must not grow for ever.
 constexpr double kMaxCredit = 4;
@@ -44,7 +43,8 @@ std::vector<Seat*> FillColumn(std::span<Seat> seats, uint32_t hosts, uint32_t co
 std::vector<TargetId> Placement::Place(std::span<const Candidate> candidates, uint32_t copies,
                                        uint32_t width) {
   CHECK(copies > 0 && candidates.size() >= copies);
-  const size_t columns = width != 0 ? width : std::min(candidates.size(), kDefaultWidth);
+  const size_t columns =
+      width != 0 ? width : std::min<size_t>(candidates.size(), kWidestDefaultStripe);
   const auto weight = [](const Candidate& of) { return static_cast<double>(of.free_bytes) + 1; };
   double total_weight = 0;
   uint32_t hosts = 0;
