@@ -33,7 +33,7 @@ absl::Status Perform(const Administration& admin, const proto::ChangeTarget& req
                      proto::AdminReply& reply);
 absl::Status Perform(const Administration& admin, const proto::PauseHost& request,
                      proto::AdminReply& reply);
-// users.cc
+// blob_users.cc
 absl::Status Perform(const Administration& admin, const proto::FindUsers& request,
                      proto::AdminReply& reply);
 

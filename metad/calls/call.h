@@ -82,6 +82,8 @@ absl::Status Perform(Call& call, const proto::GetExtents& request);
 absl::Status Perform(Call& call, const proto::Commit& request);
 absl::Status Perform(Call& call, const proto::Fallocate& request);
 absl::Status Perform(Call& call, const proto::CopyRange& request);
+
+// locks.cc
 absl::Status Perform(Call& call, const proto::Lock& request);
 
 // space.cc
