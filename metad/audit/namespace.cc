@@ -104,9 +104,8 @@ absl::Status NamespaceAuditor::ReadInode(uint64_t id, const proto::InodeRecord& 
     lists_extents &= offsets.size() == 1;
     if (lists_extents) ReadExtent(id, offsets[0], record.sole_extent());
   } else {
-    std::string value;
     for (const uint64_t offset : offsets) {
-      ASSIGN_OR_RETURN(const bool found, view_.Get(Key(Table::kExtents, id, offset), value));
+      ASSIGN_OR_RETURN(const bool found, view_.Has(Key(Table::kExtents, id, offset)));
       lists_extents &= found;
     }
   }

@@ -82,10 +82,9 @@ class TierAuditor {
   }
 
   absl::Status CheckObjects() {
-    std::string mark;
     for (const auto& [id, object] : objects_) {
       if (object.blobs != 0 && object.blobs == object.counted_blobs) continue;
-      ASSIGN_OR_RETURN(const bool is_marked, view_.Get(Key(Table::kRecounts, id), mark));
+      ASSIGN_OR_RETURN(const bool is_marked, view_.Has(Key(Table::kRecounts, id)));
       if (!is_marked) Blame(id, "miscounts its blobs, or will never be deleted");
     }
     return absl::OkStatus();

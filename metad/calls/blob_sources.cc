@@ -53,8 +53,7 @@ absl::StatusOr<uint64_t> BlobSources::SizeOf(BlobId id) {
   const View& view = call_.transaction.view();
   bool is_allowed = view_ != nullptr && view_->HasGiven(id);
   if (!is_allowed && snapshot_ != 0) {
-    std::string hold;
-    ASSIGN_OR_RETURN(is_allowed, view.Get(Key(Table::kReferences, id, snapshot_), hold));
+    ASSIGN_OR_RETURN(is_allowed, view.Has(Key(Table::kReferences, id, snapshot_)));
   }
   proto::StoredBlob blob;
   if (is_allowed) RETURN_IF_ERROR(FindBlob(view, id, blob).status());

@@ -126,8 +126,7 @@ struct Peer {
   }
 
   bool Has(uint64_t number) const {
-    std::string value;
-    return replica->database().latest().Get(Key(Table::kXattrs, number), value).value();
+    return replica->database().latest().Has(Key(Table::kXattrs, number)).value();
   }
 
   const std::string name;

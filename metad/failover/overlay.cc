@@ -148,10 +148,6 @@ absl::Status Overlay::GetMany(Table table, std::span<const uint64_t> ids, Finder
   });
 }
 
-absl::Status Overlay::Scan(std::string_view begin, std::string_view end, Visitor visit) const {
-  return ScanFromBefore(begin, begin, end, visit);
-}
-
 absl::Status Overlay::ScanFromBefore(std::string_view floor, std::string_view begin,
                                      std::string_view end, Visitor visit) const {
   if (begin >= end) return absl::OkStatus();

@@ -36,7 +36,6 @@ class Overlay final : public View {
 
   absl::StatusOr<bool> Get(std::string_view key, std::string& value) const override;
   absl::Status GetMany(Table table, std::span<const uint64_t> ids, Finder visit) const override;
-  absl::Status Scan(std::string_view begin, std::string_view end, Visitor visit) const override;
   absl::Status ScanFromBefore(std::string_view floor, std::string_view begin, std::string_view end,
                               Visitor visit) const override;
 

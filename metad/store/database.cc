@@ -12,7 +12,6 @@
 #include <atomic>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "common/clock.h"
 #include "common/limits.h"
@@ -142,10 +141,6 @@ class RocksView final : public View {
     return absl::OkStatus();
   }
 
-  absl::Status Scan(std::string_view begin, std::string_view end, Visitor visit) const override {
-    return ScanFromBefore(begin, begin, end, visit);
-  }
-
   absl::Status ScanFromBefore(std::string_view floor, std::string_view begin, std::string_view end,
                               Visitor visit) const override {
     if (begin >= end) return absl::OkStatus();
@@ -260,11 +255,6 @@ class RocksDatabase final : public Database {
 };
 
 }  // namespace
-
-absl::Status Damaged(std::string_view key) {
-  return Error(EIO, absl::StrCat("metad's record ", Quote(key.substr(0, 1)), " ",
-                                 absl::BytesToHexString(key.substr(1)), " is damaged or missing"));
-}
 
 absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::filesystem::path& path,
                                                          const Options& wanted) {

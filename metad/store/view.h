@@ -33,11 +33,18 @@ class View {
 
   // Visits each key in [begin, end) and its value, in order. A scan steps over deleted keys until
   // they are compacted away, so keep the range tight, and stop when a count says that it is done.
-  virtual absl::Status Scan(std::string_view begin, std::string_view end, Visitor visit) const = 0;
+  absl::Status Scan(std::string_view begin, std::string_view end, Visitor visit) const {
+    return ScanFromBefore(begin, begin, end, visit);
+  }
 
   // The same, but starting at the last key in [floor, begin] if there is one.
   virtual absl::Status ScanFromBefore(std::string_view floor, std::string_view begin,
                                       std::string_view end, Visitor visit) const = 0;
+
+  absl::StatusOr<bool> Has(std::string_view key) const {
+    std::string value;
+    return Get(key, value);
+  }
 
   // False if the key is absent.
   template <typename Record>

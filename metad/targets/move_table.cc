@@ -132,8 +132,7 @@ absl::Status MoveTable::SetConversion(Transaction& transaction, BlobId blob,
                                       const proto::Layout* layout) {
   transaction.LockBlobs();
   std::string key = Key(Table::kConversions, blob);
-  std::string old;
-  ASSIGN_OR_RETURN(const bool had, transaction.view().Get(key, old));
+  ASSIGN_OR_RETURN(const bool had, transaction.view().Has(key));
   if (layout != nullptr) {
     transaction.Put(std::move(key), *layout);
     transaction.OnCommit([this, had] {

@@ -61,9 +61,7 @@ absl::Status BlobTable::SetHome(Transaction& transaction, proto::StoredBlob blob
   *blob.mutable_home() = layout;
   blob.mutable_record()->set_copies(layout.copies());
   transaction.Put(Key(Table::kBlobs, id), blob);
-  std::string old;
-  ASSIGN_OR_RETURN(const bool is_recalled,
-                   transaction.view().Get(Key(Table::kConversions, id), old));
+  ASSIGN_OR_RETURN(const bool is_recalled, transaction.view().Has(Key(Table::kConversions, id)));
   if (!is_recalled) return absl::OkStatus();
   const auto& under_way = moves_.all(transaction);
   if (const auto move = under_way.find(id); move != under_way.end()) {

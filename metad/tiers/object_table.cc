@@ -202,9 +202,8 @@ absl::Status ObjectTable::FindDue(const TargetSet& workers) {
       return false;
     }
     // fsck may have found lost blobs in it since.
-    std::string record;
     ASSIGN_OR_RETURN(const bool is_in_use,
-                     transaction.view().Get(Key(Table::kObjects, deletion.object()), record));
+                     transaction.view().Has(Key(Table::kObjects, deletion.object())));
     if (is_in_use || tiers_.Find(deletion.tier()) == nullptr) {
       Unqueue(transaction, deletion);
     } else {

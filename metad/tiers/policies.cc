@@ -184,9 +184,7 @@ absl::Status Policies::NoteRead(Transaction& transaction, proto::StoredBlob& blo
   }
   bool recalls = false;
   if (blob.record().has_tier()) {
-    std::string layout;
-    ASSIGN_OR_RETURN(const bool is_recalled,
-                     transaction.view().Get(Key(Table::kConversions, id), layout));
+    ASSIGN_OR_RETURN(const bool is_recalled, transaction.view().Has(Key(Table::kConversions, id)));
     recalls = !is_recalled;
   }
   if (!recalls && blob.read_at() == NowSeconds()) return absl::OkStatus();

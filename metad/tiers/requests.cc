@@ -112,7 +112,6 @@ absl::Status Tiering::Order(const proto::TierRequest::Move& request) {
 absl::Status Tiering::CountLeft(const proto::TierRequest::Move& request, proto::TierReply& reply) {
   const View& view = store_.latest();
   proto::StoredBlob blob;
-  std::string scratch;
   std::string obstacle;
   uint64_t obstructed = 0;
   for (const uint64_t number : request.blobs()) {
@@ -121,7 +120,7 @@ absl::Status Tiering::CountLeft(const proto::TierRequest::Move& request, proto::
     const uint64_t present = blob.record().tier().tier();
     if (!found || present == request.tier()) continue;
     ASSIGN_OR_RETURN(const proto::OffloadWish wish, offloader_.WishFor(id));
-    ASSIGN_OR_RETURN(const bool converts, view.Get(Key(Table::kConversions, id), scratch));
+    ASSIGN_OR_RETURN(const bool converts, view.Has(Key(Table::kConversions, id)));
     if (request.tier() != 0 ? wish.tier() != request.tier() : !converts) {
       if (blob.record().size() != 0) reply.set_blobs_diverted(reply.blobs_diverted() + 1);
       continue;

@@ -17,8 +17,7 @@ absl::StatusOr<std::optional<Standing>> StepUp(const View& view, proto::InodeRec
     return record.maker() != 0 ? Standing::kUnpublished : Standing::kGone;
   }
   const InodeId listed_in = ListedIn(record);
-  std::string discard;
-  ASSIGN_OR_RETURN(const bool is_discarded, view.Get(Key(Table::kDiscards, listed_in), discard));
+  ASSIGN_OR_RETURN(const bool is_discarded, view.Has(Key(Table::kDiscards, listed_in)));
   if (is_discarded) return Standing::kGone;
   const absl::Status loaded = LoadInode(view, InodeId(record.attr().parent()), record);
   if (ErrnoOf(loaded) == ESTALE) return Standing::kGone;
