@@ -118,10 +118,7 @@ absl::StatusOr<proto::TargetStage> Judge(const Administration& admin, const Targ
                             target.id().value(), "` first or, if its drive is lost, pass --dead"));
   }
   if (action == Change::DRAIN || action == Change::REMOVE) {
-    if (admin.targets.IsBehind())
-      return Error(
-          EBUSY,
-          "nothing is moved until `millrace fsck --repair` has accepted the restored metadata");
+    RETURN_IF_ERROR(admin.targets.CheckNotBehind());
     RETURN_IF_ERROR(CheckMayDrain(admin, target, dependence));
     return proto::STAGE_DRAINING;
   }

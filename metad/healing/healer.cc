@@ -5,11 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
-#include "common/limits.h"
-#include "common/text.h"
 #include "metad/targets/layout.h"
 #include "spdlog/spdlog.h"
 
@@ -29,12 +26,6 @@ absl::Status CheckDestinations(const Move& move, const Absences& absences) {
     }
   }
   return absl::OkStatus();
-}
-
-absl::Status FailureOf(const proto::MoveResult& result) {
-  const std::string why(result.error().message().substr(0, kKiB));
-  const bool is_plain = std::ranges::all_of(why, absl::ascii_isprint);
-  return Error(EIO, "a move failed: " + (is_plain ? why : Quote(why)));
 }
 
 }  // namespace
@@ -181,7 +172,7 @@ void Healer::NoteEnded(const Move& move, const absl::Status& outcome) {
     left.blobs -= std::min<uint64_t>(left.blobs, 1);
     left.bytes -= std::min(left.bytes, move.bytes);
   } else if (begun.mapped().need != Need::kRebalance) {
-    round_.stuck = {.blobs = round_.stuck.blobs + 1, .because = std::string(outcome.message())};
+    round_.stuck.AddOne(outcome.message());
   }
 }
 
@@ -198,7 +189,9 @@ absl::Status Healer::End(TargetId worker, const proto::MoveResult& result,
     return absl::OkStatus();
 
   absl::Status outcome = CheckDestinations(move, absences);
-  if (result.has_error()) outcome = FailureOf(result);
+  if (result.has_error()) {
+    outcome = Error(EIO, "a move failed: " + PlainFailure(result.error().message()));
+  }
   if (outcome.ok()) {
     RETURN_IF_ERROR(table.Swap(transaction, move));
     proto::Layout wanted;
@@ -271,7 +264,7 @@ proto::ClusterStatus::Work Healer::Report() {
 
   Stuck stuck = stuck_;
   for (const auto& [id, retry] : retries_) {
-    if (retry.failures >= 2) stuck = {.blobs = stuck.blobs + 1, .because = retry.because};
+    if (retry.failures >= 2) stuck.AddOne(retry.because);
   }
   work.set_stuck_blobs(stuck.blobs);
   work.set_stuck_because(stuck.because);

@@ -55,6 +55,11 @@ class Healer {
   };
 
   struct Stuck {
+    void AddOne(std::string_view why) {
+      ++blobs;
+      because = why;
+    }
+
     uint64_t blobs = 0;
     std::string because;
   };

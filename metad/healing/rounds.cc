@@ -102,8 +102,7 @@ void Healer::PlanFor(Transaction& transaction, Planner& planner, const proto::St
   } else if (planner.UrgencyOf(blob.record()) == round_.working_on) {
     absl::StatusOr<Move> move = planner.Repair(blob.record());
     if (move.ok()) return Begin(transaction, planner, blob, *std::move(move), round_.working_on);
-    round_.stuck = {.blobs = round_.stuck.blobs + 1,
-                    .because = std::string(move.status().message())};
+    round_.stuck.AddOne(move.status().message());
   }
 }
 
@@ -124,8 +123,7 @@ absl::Status Healer::PlanConversion(Transaction& transaction, Planner& planner, 
   if (move.ok()) {
     Begin(transaction, planner, blob, *std::move(move), round_.working_on);
   } else {
-    round_.stuck = {.blobs = round_.stuck.blobs + 1,
-                    .because = std::string(move.status().message())};
+    round_.stuck.AddOne(move.status().message());
   }
   return absl::OkStatus();
 }
@@ -145,9 +143,7 @@ absl::Status Healer::ContinueRound(Planner& planner) {
       RETURN_IF_ERROR(PlanConversion(transaction, planner, id, value));
     } else if (!blob.ParseFromString(value) || !IsWellFormed(blob.record())) {
       round_.emptied.clear();
-      if (!round_.working_on)
-        round_.stuck = {.blobs = round_.stuck.blobs + 1,
-                        .because = std::string(Damaged(key).message())};
+      if (!round_.working_on) round_.stuck.AddOne(Damaged(key).message());
     } else if (round_.working_on) {
       PlanFor(transaction, planner, blob);
     } else {

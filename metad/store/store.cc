@@ -21,6 +21,10 @@ Write CounterWrite(std::string key, uint64_t value) {
   return {.key = std::move(key), .value = counter.SerializeAsString()};
 }
 
+Write HeaderWrite(const proto::StoreHeader& header) {
+  return {.key = Key(Table::kSingles, Single::kHeader), .value = header.SerializeAsString()};
+}
+
 }  // namespace
 
 absl::Status LoadInode(const View& view, InodeId id, proto::InodeRecord& record) {
@@ -43,7 +47,7 @@ absl::Status Store::Format(Journal& journal, const proto::Attr& root, uint32_t n
   proto::InodeRecord record;
   *record.mutable_attr() = root;
   RETURN_IF_ERROR(journal.Append({
-      {.key = Key(Table::kSingles, Single::kHeader), .value = header.SerializeAsString()},
+      HeaderWrite(header),
       {.key = Key(Table::kInodes, kRootInode), .value = record.SerializeAsString()},
       CounterWrite(Key(Table::kInodeCounts, kRootInode.value() % kShards), 1),
       CounterWrite(Key(Table::kSingles, Single::kInodeLimit), kRootInode.value() + 1),
@@ -85,7 +89,7 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const Database& database, Jou
   }
   header.set_boot(boot);
   store->restored_ = header.restored();
-  RETURN_IF_ERROR(journal.Append({{.key = header_key, .value = header.SerializeAsString()}}));
+  RETURN_IF_ERROR(journal.Append({HeaderWrite(header)}));
   RETURN_IF_ERROR(store->syncer_.SyncNow());
   return store;
 }
@@ -98,16 +102,14 @@ void Store::LiftVersions(proto::Attr& attr) const {
 absl::Status Store::AcceptRestore() {
   proto::StoreHeader header = header_;
   header.clear_restored();
-  RETURN_IF_ERROR(Append(
-      {{.key = Key(Table::kSingles, Single::kHeader), .value = header.SerializeAsString()}}));
+  RETURN_IF_ERROR(Append({HeaderWrite(header)}));
   restored_ = false;
   return absl::OkStatus();
 }
 
 absl::Status Store::SetUsageKept(bool kept) {
   header_.set_usage_epoch(kept ? header_.epoch() : 0);
-  RETURN_IF_ERROR(Append(
-      {{.key = Key(Table::kSingles, Single::kHeader), .value = header_.SerializeAsString()}}));
+  RETURN_IF_ERROR(Append({HeaderWrite(header_)}));
   return syncer_.SyncNow();
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <iterator>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -215,9 +214,7 @@ bool BlobTable::IsPromised(Transaction& transaction, TargetId target) const {
 }
 
 absl::StatusOr<bool> BlobTable::Relocate(const proto::BlobRecord& found) {
-  const Absences absences = targets_.FindAbsences();
-  TargetSet gone;
-  std::ranges::set_intersection(absences.down, absences.removed, std::inserter(gone, gone.end()));
+  const TargetSet gone = targets_.FindAbsences().Gone();
   Transaction transaction(store_);
   transaction.LockBlobs();
   const BlobId id(found.id());

@@ -119,6 +119,13 @@ void MoveTable::CallOff(Transaction& transaction, const Move& move) {
   End(transaction, BlobId(move.from.id()));
 }
 
+void MoveTable::CallOffAny(Transaction& transaction, BlobId blob) {
+  transaction.LockBlobs();
+  if (const auto move = moves_.find(blob); move != moves_.end()) {
+    CallOff(transaction, move->second);
+  }
+}
+
 void MoveTable::NoteReleased(Transaction& transaction, BlobId blob) {
   if (const auto move = moves_.find(blob); move != moves_.end()) {
     orders_.Push(transaction, move->second.record.to(), 0);

@@ -48,6 +48,7 @@ class MoveTable {
   void Begin(Transaction& transaction, proto::StoredBlob blob, Move move);
   absl::Status Swap(Transaction& transaction, const Move& move);
   void CallOff(Transaction& transaction, const Move& move);
+  void CallOffAny(Transaction& transaction, BlobId blob);
   void End(Transaction& transaction, BlobId blob);  // Leaves what it has written to a sweep.
 
   // For a blob that is being released: calls off its move, and forgets its conversion.

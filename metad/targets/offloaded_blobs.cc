@@ -30,10 +30,7 @@ absl::StatusOr<proto::Layout> HomeOf(const View& view, const proto::StoredBlob& 
 }  // namespace
 
 absl::Status BlobTable::KeepInPlace(Transaction& transaction, BlobId blob) {
-  const auto& under_way = moves_.all(transaction);
-  if (const auto move = under_way.find(blob); move != under_way.end()) {
-    moves_.CallOff(transaction, move->second);
-  }
+  moves_.CallOffAny(transaction, blob);
   return moves_.SetConversion(transaction, blob, nullptr);
 }
 
@@ -63,10 +60,7 @@ absl::Status BlobTable::SetHome(Transaction& transaction, proto::StoredBlob blob
   transaction.Put(Key(Table::kBlobs, id), blob);
   ASSIGN_OR_RETURN(const bool is_recalled, transaction.view().Has(Key(Table::kConversions, id)));
   if (!is_recalled) return absl::OkStatus();
-  const auto& under_way = moves_.all(transaction);
-  if (const auto move = under_way.find(id); move != under_way.end()) {
-    moves_.CallOff(transaction, move->second);
-  }
+  moves_.CallOffAny(transaction, id);
   return moves_.SetConversion(transaction, id, &layout);
 }
 

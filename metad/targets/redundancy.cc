@@ -1,11 +1,18 @@
 #include "metad/targets/redundancy.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "common/limits.h"
 #include "common/stripes.h"
 
 namespace millrace::metad {
+
+TargetSet Absences::Gone() const {
+  TargetSet gone;
+  std::ranges::set_intersection(down, removed, std::inserter(gone, gone.end()));
+  return gone;
+}
 
 bool Names(const proto::BlobRecord& blob, uint32_t target) {
   return std::ranges::find(blob.targets(), target) != blob.targets().end();

@@ -16,6 +16,7 @@ using BadCopies = std::set<std::pair<uint32_t, uint32_t>>;  // Chunk and target.
 // The targets that are not to be counted on.
 struct Absences {
   bool empty() const { return down.empty() && removed.empty(); }
+  TargetSet Gone() const;  // Both down and removed.
   bool operator==(const Absences&) const = default;
 
   TargetSet down;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "common/limits.h"
 #include "common/text.h"
 
 namespace millrace::metad {
@@ -25,6 +27,11 @@ std::string Target::Label() const {
   const proto::TargetInfo& info = record.info();
   return absl::StrCat("target ", info.id(), " (", Quote(info.name()), " on ", Quote(info.host()),
                       ")");
+}
+
+std::string PlainFailure(std::string_view words) {
+  words = words.substr(0, kKiB);
+  return std::ranges::all_of(words, absl::ascii_isprint) ? std::string(words) : Quote(words);
 }
 
 }  // namespace millrace::metad

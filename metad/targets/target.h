@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -38,5 +39,8 @@ struct Target {
   std::vector<std::string> problems;
   std::vector<std::string> warnings;
 };
+
+// What a target has said of a failure, made fit for `status`.
+std::string PlainFailure(std::string_view words);
 
 }  // namespace millrace::metad

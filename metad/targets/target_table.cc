@@ -165,6 +165,12 @@ bool TargetTable::IsBehind() const {
          });
 }
 
+absl::Status TargetTable::CheckNotBehind() const {
+  if (!IsBehind()) return absl::OkStatus();
+  return Error(
+      EBUSY, "nothing is moved until `millrace fsck --repair` has accepted the restored metadata");
+}
+
 std::vector<Target> TargetTable::All() const {
   const std::lock_guard lock(mutex_);
   const auto all = std::views::values(targets_);

@@ -66,6 +66,7 @@ class TargetTable {
   bool ClientsAreBusy() const;
   // Whether this store may be older than the targets' data, and no administrator has accepted that.
   bool IsBehind() const;
+  absl::Status CheckNotBehind() const;  // For whoever asks to have blobs moved.
   std::vector<Target> All() const;
 
   // False for a target that knows of a later state than this store's: we are an old backup, and

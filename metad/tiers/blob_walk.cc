@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <string_view>
+#include <string>
 
 #include "common/error.h"
 #include "metad/trees/snapshot_table.h"
@@ -46,21 +46,11 @@ absl::Status BlobWalk::Take(const proto::TreeEntry& entry, Page& page) {
 }
 
 absl::StatusOr<BlobWalk::Page> BlobWalk::NextHolds() {
-  const uint64_t snapshot = snapshots_.front();
   proto::HoldList list;
-  bool found = false;
-  RETURN_IF_ERROR(
-      view_->Scan(Key(Table::kHolds, snapshot, next_hold_), KeyAfter(Key(Table::kHolds, snapshot)),
-                  [&](std::string_view key, std::string_view value) -> absl::StatusOr<bool> {
-                    if (!list.ParseFromString(value)) return Damaged(key);
-                    found = true;
-                    next_hold_ = KeyNumber(key, 1) + 1;
-                    return false;
-                  }));
-  if (!found) {
-    snapshots_.pop_front();
-    next_hold_ = 0;
-  }
+  ASSIGN_OR_RETURN(const std::string key,
+                   FindHoldList(*view_, snapshots_.front(), next_hold_, list));
+  if (key.empty()) snapshots_.pop_front();
+  next_hold_ = key.empty() ? 0 : KeyNumber(key, 1) + 1;
   return Page{.blobs = {list.blobs().begin(), list.blobs().end()}, .of_snapshot = true};
 }
 

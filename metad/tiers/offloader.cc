@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/tier_object.h"
 #include "metad/targets/stored_blob.h"
+#include "metad/targets/target.h"
 
 namespace millrace::metad {
 namespace {

@@ -1,7 +1,6 @@
 // The part of Tiering that answers administrators.
 
 #include <algorithm>
-#include <iterator>
 #include <set>
 #include <string>
 
@@ -34,11 +33,7 @@ absl::Status Tiering::Administer(const proto::TierRequest& request, proto::Admin
   const proto::TierRequest::Move& move = request.move();
   if (move.blobs_size() > kMaxBlobsPerMove) return Error(E2BIG, "too many blobs are named at once");
   if (move.tier() != 0) RETURN_IF_ERROR(tiers_.CheckKnown(move.tier()));
-  if (targets_.IsBehind()) {
-    return Error(
-        EBUSY,
-        "nothing is moved until `millrace fsck --repair` has accepted the restored metadata");
-  }
+  RETURN_IF_ERROR(targets_.CheckNotBehind());
   if (!move.only_count()) RETURN_IF_ERROR(Order(move));
   return CountLeft(move, *reply.mutable_tier());
 }
@@ -150,9 +145,7 @@ absl::Status Tiering::Adopt(const proto::TierRequest::Adopt& request, proto::Tie
   }
   if (objects_.IsBeingDeleted(index.object())) return absl::OkStatus();
   const bool is_behind = targets_.IsBehind();
-  const Absences absences = targets_.FindAbsences();
-  TargetSet gone;
-  std::ranges::set_intersection(absences.down, absences.removed, std::inserter(gone, gone.end()));
+  const TargetSet gone = targets_.FindAbsences().Gone();
   const std::set<uint64_t> lost(request.blobs().begin(), request.blobs().end());
   {
     Transaction transaction(store_);

@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/text.h"
+#include "metad/targets/target.h"
 #include "spdlog/spdlog.h"
 
 namespace millrace::metad {
@@ -37,11 +38,6 @@ absl::Status CheckTier(const proto::Tier& tier) {
 }
 
 }  // namespace
-
-std::string PlainFailure(std::string_view words) {
-  words = words.substr(0, kKiB);
-  return std::ranges::all_of(words, absl::ascii_isprint) ? std::string(words) : Quote(words);
-}
 
 absl::Status TierTable::Load() {
   return store_.latest().ForEach<proto::TierRecord>(

@@ -73,7 +73,4 @@ class TierTable {
   uint64_t version_;
 };
 
-// What a target has said of a failure, made fit for `status`.
-std::string PlainFailure(std::string_view words);
-
 }  // namespace millrace::metad

@@ -27,6 +27,19 @@ absl::StatusOr<InodeId> DirectoryOfSnapshot(const View& view, uint64_t snapshot)
   return InodeId(directory.value());
 }
 
+absl::StatusOr<std::string> FindHoldList(const View& view, uint64_t snapshot, uint64_t from,
+                                         proto::HoldList& list) {
+  std::string found;
+  const auto take = [&](std::string_view key, std::string_view value) -> absl::StatusOr<bool> {
+    if (!list.ParseFromString(value)) return Damaged(key);
+    found = key;
+    return false;
+  };
+  RETURN_IF_ERROR(
+      view.Scan(Key(Table::kHolds, snapshot, from), KeyAfter(Key(Table::kHolds, snapshot)), take));
+  return found;
+}
+
 absl::Status SnapshotTable::Load() {
   const View& view = store_.latest();
   RETURN_IF_ERROR(view.ForEach<proto::Counter>(
@@ -100,15 +113,8 @@ absl::StatusOr<InodeId> SnapshotTable::FindBelow(InodeId top) const {
 absl::StatusOr<bool> SnapshotTable::DropOneList(Dropping& dropping) {
   Transaction transaction(store_);
   proto::HoldList list;
-  std::string found;
-  RETURN_IF_ERROR(transaction.view().Scan(
-      Key(Table::kHolds, dropping.snapshot, dropping.next_list),
-      KeyAfter(Key(Table::kHolds, dropping.snapshot)),
-      [&](std::string_view key, std::string_view value) -> absl::StatusOr<bool> {
-        if (!list.ParseFromString(value)) return Damaged(key);
-        found = key;
-        return false;
-      }));
+  ASSIGN_OR_RETURN(const std::string found,
+                   FindHoldList(transaction.view(), dropping.snapshot, dropping.next_list, list));
   if (found.empty()) {
     transaction.Delete(Key(Table::kUnlisted, dropping.snapshot));
   } else {

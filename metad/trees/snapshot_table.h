@@ -9,6 +9,7 @@
 #include <deque>
 #include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -23,6 +24,11 @@ absl::StatusOr<std::vector<proto::Snapshot>> LoadSnapshots(const View& view,
 
 // The directory that has the snapshot. ESTALE if none has.
 absl::StatusOr<InodeId> DirectoryOfSnapshot(const View& view, uint64_t snapshot);
+
+// Reads the snapshot's first list of holds from the number `from` on, and gives its key. That is
+// empty if there is none.
+absl::StatusOr<std::string> FindHoldList(const View& view, uint64_t snapshot, uint64_t from,
+                                         proto::HoldList& list);
 
 // Thread-safe.
 class SnapshotTable {
