@@ -61,7 +61,8 @@ void Outbox::Flush() {
   if (writing_ || state_ == State::kGreeting || state_ == State::kFinished) return;
   if (queue_.empty()) {
     if (state_ == State::kOpen) return;
-    transport_.Finish(/*clean=*/std::exchange(state_, State::kFinished) == State::kClosing);
+    state_ = State::kFinished;
+    transport_.Finish();
     return;
   }
   Queued next = std::move(queue_.front());
@@ -119,7 +120,7 @@ void Outbox::Break() {
     if (state_ == State::kFinished) return;
     queue_.clear();
     queued_bytes_ = 0;
-    state_ = State::kBroken;
+    state_ = State::kClosing;
   }
   Flush();
 }

@@ -24,8 +24,8 @@ class Transport {
   virtual void StartRead() = 0;
   virtual void StartWrite(const proto::ServerMessage& message) = 0;  // It takes a copy.
 
-  // The last call, made when no write is in flight. Unless `clean`, the client should try again.
-  virtual void Finish(bool clean) = 0;
+  // The last call, made when no write is in flight.
+  virtual void Finish() = 0;
 };
 
 // Thread-safe. It may outlive its transport, and drops what is added once it is closed.
@@ -61,7 +61,7 @@ class Outbox : public std::enable_shared_from_this<Outbox> {
   void Break();
 
  private:
-  enum class State : uint8_t { kGreeting, kOpen, kClosing, kBroken, kFinished };
+  enum class State : uint8_t { kGreeting, kOpen, kClosing, kFinished };
   struct Queued {
     proto::ServerMessage message;
     size_t bytes = 0;

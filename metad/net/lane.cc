@@ -57,7 +57,7 @@ class Lane::Connection final : public Transport, public std::enable_shared_from_
     });
   }
 
-  void Finish(bool /*clean*/) override {
+  void Finish() override {
     Change([&] { finished_ = true; });
   }
 

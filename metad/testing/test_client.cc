@@ -27,7 +27,7 @@ class TestClient::Stream final : public Transport {
       written_ = message;
     });
   }
-  void Finish(bool /*clean*/) override {
+  void Finish() override {
     Update([this] {
       CHECK(!written_ && !finished_);
       finished_ = true;
