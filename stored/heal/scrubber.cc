@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <random>
@@ -12,10 +11,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "common/checksum.h"
 #include "common/clock.h"
 #include "common/error.h"
 #include "spdlog/spdlog.h"
+#include "stored/store/read_back.h"
 
 namespace millrace::stored {
 namespace {
@@ -38,13 +37,7 @@ bool IsSound(Store& store, IoQueue& queue, const ChunkKey& key, char* memory) {
   const Readers::Pin pin(store.readers());
   const absl::StatusOr<ChunkRecord> record = store.index().Find(key);
   if (!record.ok()) return ErrnoOf(record.status()) == ENOENT;
-  bool readable = false;
-  Io read = {.done = [&readable](const absl::Status& status) { readable = status.ok(); }};
-  if (!read.Absorb(record->location(), memory)) return false;
-  queue.Add(std::move(read));
-  queue.Drain();
-  return readable &&
-         FramesMatch(key.blob, record->blob_offset, {memory, record->length}, record->checksums);
+  return ReadsBackIntact(queue, key.blob, *record, memory);
 }
 
 }  // namespace
@@ -62,8 +55,7 @@ BlobId Scrubber::RandomBlob() const {
 absl::StatusOr<uint64_t> Scrubber::ScrubRange(BlobId first, BlobId last,
                                               const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const std::unique_ptr<IoQueue> queue, store_.drive().OpenQueue());
-  const std::unique_ptr<char, decltype(&std::free)> memory(
-      static_cast<char*>(std::aligned_alloc(kBlockSize, kMaxChunkSize)), &std::free);
+  const Blocks memory = AllocateBlocks(kMaxChunkSize);
   if (!memory) return Error(ENOMEM);
   uint64_t bad = 0;
   for (ChunkKey next = {.blob = first};;) {

@@ -1,13 +1,11 @@
 #include "stored/store/ledger.h"
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
-#include "common/checksum.h"
 #include "common/clock.h"
 #include "common/error.h"
+#include "stored/store/read_back.h"
 
 namespace millrace::stored {
 namespace {
@@ -198,19 +196,10 @@ absl::StatusOr<bool> Ledger::IsIntactCopy(const NewChunk& chunk, const ChunkReco
       stored.checksums != chunk.record.checksums) {
     return OtherBytes(chunk.key);
   }
-  const std::unique_ptr<char, decltype(&std::free)> blocks(
-      static_cast<char*>(std::aligned_alloc(kBlockSize, chunk.blocks.size())), &std::free);
+  const Blocks blocks = AllocateBlocks(chunk.blocks.size());
   if (!blocks) return Error(ENOMEM);
-  bool readable = false;
-  Io read = {.done = [&readable](const absl::Status& status) { readable = status.ok(); }};
-  CHECK(read.Absorb(stored.location(), blocks.get()));
-  queue_->Add(std::move(read));
-  queue_->Drain();
-
+  if (!ReadsBackIntact(*queue_, chunk.key.blob, stored, blocks.get())) return false;
   const std::span<const char> bytes(blocks.get(), stored.length);
-  if (!readable || !FramesMatch(chunk.key.blob, stored.blob_offset, bytes, stored.checksums)) {
-    return false;
-  }
   if (!std::ranges::equal(bytes, chunk.blocks.first(stored.length))) return OtherBytes(chunk.key);
   return true;
 }
