@@ -1,7 +1,6 @@
 #include "blob/blob.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "absl/strings/str_cat.h"
 #include "common/error.h"

@@ -4,7 +4,6 @@
 
 #include "blob/erasure.h"
 #include "blob/read.h"
-#include "common/error.h"
 
 namespace millrace::blob {
 namespace {

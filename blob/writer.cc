@@ -9,7 +9,6 @@
 
 #include "absl/log/check.h"
 #include "blob/stripe_write.h"
-#include "common/checksum.h"
 #include "common/error.h"
 #include "common/limits.h"
 #include "proto/chunks.pb.h"

@@ -1,6 +1,5 @@
 #include "metad/audit/audit.h"
 
-#include <algorithm>
 #include <set>
 #include <string_view>
 #include <utility>

@@ -1,7 +1,5 @@
 #include "metad/calls/entry.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "common/limits.h"
 #include "metad/calls/privileges.h"

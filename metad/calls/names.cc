@@ -2,7 +2,6 @@
 #include "common/limits.h"
 #include "metad/calls/call.h"
 #include "metad/calls/entry.h"
-#include "metad/calls/privileges.h"
 #include "metad/calls/quotas.h"
 #include "metad/trees/ancestry.h"
 

@@ -1,8 +1,9 @@
 #include "metad/failover/leadership.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 
-#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/checksum.h"
 
@@ -17,8 +18,9 @@ constexpr absl::Duration kSwapPause = absl::Milliseconds(25);
 constexpr size_t kLargestPiece = 768 * kKiB;
 constexpr size_t kLargestOverlay = 16 * kMiB;  // Beyond this, a batch waits for those before it.
 
-}  // namespace
-
+// Up to where the journal may be trimmed: below what two metads have synced, and what any other
+// still needs. One that is more than `limit` bytes behind is not waited for, or four times that
+// if it is catching up.
 std::optional<proto::JournalMark> FindTrimPoint(const proto::JournalHead& head,
                                                 std::span<const proto::JournalMember> members,
                                                 uint64_t limit) {
@@ -40,6 +42,8 @@ std::optional<proto::JournalMark> FindTrimPoint(const proto::JournalHead& head,
   if (copies < wanted || point->entry() == head.trimmed().entry()) return std::nullopt;
   return point;
 }
+
+}  // namespace
 
 Leadership::Leadership(SharedLog& log, Replica& replica, const Clock& clock, const Mandate& mandate)
     : log_(log),

@@ -6,11 +6,8 @@
 // seen it, so no two terms overlap, whatever the clocks read.
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <span>
 
 #include "common/clock.h"
 #include "common/limits.h"
@@ -27,13 +24,6 @@ struct Mandate {
   proto::JournalHead head;  // As it was written.
   absl::Time sent;
 };
-
-// Up to where the journal may be trimmed: below what two metads have synced, and what any other
-// still needs. One that is more than `limit` bytes behind is not waited for, or four times that
-// if it is catching up.
-std::optional<proto::JournalMark> FindTrimPoint(const proto::JournalHead& head,
-                                                std::span<const proto::JournalMember> members,
-                                                uint64_t limit);
 
 // Thread-safe.
 class Leadership final : public Database, public Journal {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "absl/strings/str_cat.h"
 #include "metad/failover/group.h"
 
 namespace millrace::metad {

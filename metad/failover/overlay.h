@@ -8,7 +8,6 @@
 #include <optional>
 #include <shared_mutex>
 #include <string>
-#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "metad/store/journal.h"

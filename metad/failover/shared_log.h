@@ -5,7 +5,6 @@
 // is the next.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -56,7 +56,7 @@ void WriteBucket(Transaction& transaction, std::string key, const proto::EntryBu
 
 proto::InodeRecord::Home HomeIn(const proto::InodeRecord& directory) {
   proto::InodeRecord::Home home;
-  home.set_directory(AsParent(directory));
+  home.set_directory(directory.replaces() != 0 ? directory.replaces() : directory.attr().inode());
   const uint64_t listed_in = EntriesId(directory).value();
   home.set_listed_in(listed_in == home.directory() ? 0 : listed_in);
   return home;

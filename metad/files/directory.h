@@ -34,11 +34,6 @@ proto::InodeRecord::Home HomeIn(const proto::InodeRecord& directory);
 void PlaceUnder(const proto::InodeRecord& directory, std::string_view name,
                 proto::InodeRecord& child);
 
-// What the directory's entries have as their parent.
-inline uint64_t AsParent(const proto::InodeRecord& directory) {
-  return directory.replaces() != 0 ? directory.replaces() : directory.attr().inode();
-}
-
 // Notes that the directory has so many more entries, and of those so many more directories.
 void CountEntries(proto::InodeRecord& directory, int64_t entries, int subdirectories);
 

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <map>
 #include <set>
-#include <utility>
 
 #include "metad/store/transaction.h"
 #include "metad/targets/redundancy.h"

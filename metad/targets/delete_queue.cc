@@ -1,6 +1,5 @@
 #include "metad/targets/delete_queue.h"
 
-#include <set>
 #include <tuple>
 
 #include "absl/container/flat_hash_set.h"

@@ -1,6 +1,5 @@
 #include "metad/testing/invariants.h"
 
-#include "common/ids.h"
 #include "common/testing.h"
 #include "metad/audit/audit.h"
 

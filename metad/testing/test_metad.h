@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "common/limits.h"
 #include "common/testing.h"
 #include "metad/core.h"
 #include "metad/testing/faulty_journal.h"

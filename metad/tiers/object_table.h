@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"

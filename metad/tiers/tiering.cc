@@ -2,11 +2,8 @@
 
 #include <algorithm>
 #include <ranges>
-#include <string>
 
-#include "absl/strings/str_cat.h"
 #include "common/error.h"
-#include "common/text.h"
 #include "metad/targets/stored_blob.h"
 
 namespace millrace::metad {

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <thread>
 
-#include "absl/strings/str_cat.h"
 #include "metad/usage/usage_fixture.h"
 
 namespace millrace::metad {
