@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "client/bulk/import_batch.h"
-#include "client/snapshots/operations.h"
+#include "client/trees/operations.h"
 #include "stored/store/index.h"
 #include "tests/tapped_client.h"
 

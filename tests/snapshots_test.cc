@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/file_system.h"
 #include "client/path_walk.h"
-#include "client/snapshots/operations.h"
+#include "client/trees/operations.h"
 #include "common/limits.h"
 #include "tests/tapped_client.h"
 

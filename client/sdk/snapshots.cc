@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/path_walk.h"
 #include "client/sdk/state.h"
-#include "client/snapshots/operations.h"
+#include "client/trees/operations.h"
 #include "common/error.h"
 #include "common/machine.h"
 #include "common/text.h"

@@ -11,9 +11,9 @@
 #include <mutex>
 
 #include "client/files/file_reader.h"
+#include "client/manifest/cache.h"
+#include "client/manifest/manifest.h"
 #include "client/snapshots/inode_numbers.h"
-#include "client/snapshots/manifest.h"
-#include "client/snapshots/manifest_cache.h"
 #include "client/snapshots/moved_blobs.h"
 
 namespace millrace::client {

@@ -7,8 +7,8 @@
 #include "absl/log/check.h"
 #include "absl/strings/str_format.h"
 #include "client/datasets/tar_scanner.h"
-#include "client/snapshots/manifest.h"
-#include "client/snapshots/manifest_builder.h"
+#include "client/manifest/builder.h"
+#include "client/manifest/manifest.h"
 #include "tests/fuzz/targets.h"
 
 namespace millrace::fuzz {

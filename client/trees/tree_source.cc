@@ -1,4 +1,4 @@
-#include "client/snapshots/tree_source.h"
+#include "client/trees/tree_source.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "client/snapshots/manifest.h"
+#include "client/manifest/manifest.h"
 
 #include <sys/stat.h>
 
@@ -6,7 +6,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "client/snapshots/manifest_builder.h"
+#include "client/manifest/builder.h"
 #include "common/testing.h"
 
 namespace millrace::client {

@@ -1,4 +1,4 @@
-#include "client/snapshots/importer.h"
+#include "client/trees/importer.h"
 
 #include <sys/stat.h>
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "client/snapshots/operations.h"
+#include "client/trees/operations.h"
 #include "common/error.h"
 
 namespace millrace::client {

@@ -4,9 +4,9 @@
 
 #include <random>
 
-#include "client/snapshots/manifest_builder.h"
-#include "client/snapshots/operations.h"
-#include "client/snapshots/tree_source.h"
+#include "client/manifest/builder.h"
+#include "client/trees/operations.h"
+#include "client/trees/tree_source.h"
 #include "common/error.h"
 #include "common/stripes.h"
 

@@ -2,9 +2,9 @@
 
 #include <sys/stat.h>
 
-#include "client/snapshots/importer.h"
-#include "client/snapshots/operations.h"
-#include "client/snapshots/tree_source.h"
+#include "client/trees/importer.h"
+#include "client/trees/operations.h"
+#include "client/trees/tree_source.h"
 #include "common/acl.h"
 #include "common/error.h"
 #include "common/stripes.h"

@@ -1,4 +1,4 @@
-#include "client/snapshots/manifest.h"
+#include "client/manifest/manifest.h"
 
 #include <sys/stat.h>
 

@@ -1,6 +1,6 @@
-// Work on whole trees. Each builds its result as an unnamed inode, which one last call publishes,
-// so a client or a metad that dies on the way leaves the old state. ESTALE means that what was
-// being read or built has gone, as a view does when metad restarts: nothing has changed.
+// Work on whole trees. A snapshot or a clone is built as an unnamed inode, which one last call
+// publishes, so a client or a metad that dies on the way leaves the old state. ESTALE means that
+// what was being read or built has gone, as a view does when metad restarts: nothing is published.
 #pragma once
 
 #include <functional>
@@ -21,7 +21,7 @@ absl::StatusOr<proto::Snapshot> CreateSnapshot(FileSystem& files, Context& conte
 absl::Status CloneTree(FileSystem& files, Context& context, InodeId source, InodeId directory,
                        std::string_view name, const OnProgress& progress);
 
-// Unlike the others, it works in place. A failure may leave part of the tree changed.
+// It works in place, so a failure may leave part of the tree changed.
 absl::Status ApplyLayout(FileSystem& files, Context& context, InodeId root,
                          const proto::Layout& layout, const OnProgress& progress);
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "client/snapshots/tree_source.h"
+#include "client/trees/tree_source.h"
 
 namespace millrace::client {
 

@@ -16,8 +16,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/manifest/format.h"
 #include "client/metadata/node.h"
-#include "client/snapshots/manifest_format.h"
 
 namespace millrace::client {
 

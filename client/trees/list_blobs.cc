@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "client/snapshots/inode_numbers.h"
-#include "client/snapshots/operations.h"
-#include "client/snapshots/tree_source.h"
+#include "client/trees/operations.h"
+#include "client/trees/tree_source.h"
 #include "common/error.h"
 
 namespace millrace::client {

@@ -1,4 +1,4 @@
-#include "client/snapshots/manifest_cache.h"
+#include "client/manifest/cache.h"
 
 #include <dirent.h>
 #include <fcntl.h>

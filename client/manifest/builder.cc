@@ -1,4 +1,4 @@
-#include "client/snapshots/manifest_builder.h"
+#include "client/manifest/builder.h"
 
 #include <sys/stat.h>
 

@@ -14,7 +14,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "client/snapshots/manifest_format.h"
+#include "client/manifest/format.h"
 #include "proto/trees.pb.h"
 
 namespace millrace::client {
