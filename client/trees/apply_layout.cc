@@ -64,21 +64,13 @@ class LayoutSetter {
   std::deque<std::pair<Session::CallPtr, std::string>> calls_;
 };
 
-absl::StatusOr<std::unique_ptr<ViewSource>> ViewOf(Metadata& metadata, Context& context,
-                                                   InodeId root) {
-  proto::OpenView open;
-  open.set_inode(root.value());
-  return ViewSource::Open(metadata, context, std::move(open));
-}
-
 absl::Status SetLayouts(Metadata& metadata, Context& context, InodeId root,
                         const proto::Layout& layout, const OnProgress& progress) {
-  ASSIGN_OR_RETURN(const auto view, ViewOf(metadata, context, root));
+  ASSIGN_OR_RETURN(const auto view, ViewSource::Open(metadata, context, root));
   LayoutSetter setter(metadata.session(), context, layout);
   uint64_t files = 0;
   uint64_t bytes = 0;
-  for (bool finished = false; !finished;) {
-    ASSIGN_OR_RETURN(const proto::TreePage page, view->Next(context));
+  RETURN_IF_ERROR(view->ForEachPage(context, [&](const proto::TreePage& page) {
     for (const proto::TreeEntry& entry : page.entries()) {
       RETURN_IF_ERROR(setter.Add(entry));
       if (entry.continuation() || !S_ISREG(entry.attr().mode())) continue;
@@ -86,26 +78,22 @@ absl::Status SetLayouts(Metadata& metadata, Context& context, InodeId root,
       bytes += entry.attr().size();
     }
     if (progress) progress(files, bytes);
-    finished = page.finished();
-  }
+    return absl::OkStatus();
+  }));
   return setter.AwaitAllBut(0);
 }
 
 absl::Status Recompress(const DataPath& path, Context& context, InodeId root, proto::Codec codec) {
-  ASSIGN_OR_RETURN(const auto view, ViewOf(path.metadata, context, root));
+  ASSIGN_OR_RETURN(const auto view, ViewSource::Open(path.metadata, context, root));
   Recompressor recompressor(path, context, codec);
-  for (bool finished = false; !finished;) {
-    ASSIGN_OR_RETURN(const proto::TreePage page, view->Next(context));
-    RETURN_IF_ERROR(recompressor.Add(page));
-    finished = page.finished();
-  }
+  RETURN_IF_ERROR(view->ForEachPage(
+      context, [&](const proto::TreePage& page) { return recompressor.Add(page); }));
   return recompressor.Flush();
 }
 
 absl::Status OrderConversions(Metadata& metadata, Context& context, InodeId root) {
-  ASSIGN_OR_RETURN(const auto view, ViewOf(metadata, context, root));
-  for (bool finished = false; !finished;) {
-    ASSIGN_OR_RETURN(const proto::TreePage page, view->Next(context));
+  ASSIGN_OR_RETURN(const auto view, ViewSource::Open(metadata, context, root));
+  return view->ForEachPage(context, [&](const proto::TreePage& page) {
     for (int start = 0; start < page.blobs_size(); start += kBlobsPerApply) {
       proto::Request request = context.NewRequest();
       proto::ApplyLayouts& call = *request.mutable_apply_layouts();
@@ -114,9 +102,8 @@ absl::Status OrderConversions(Metadata& metadata, Context& context, InodeId root
       for (int i = start; i < end; ++i) call.add_blobs(page.blobs(i).id());
       RETURN_IF_ERROR(metadata.Ask(context, std::move(request)).status());
     }
-    finished = page.finished();
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace

@@ -109,9 +109,7 @@ absl::StatusOr<std::unique_ptr<TreeSource>> OpenSource(FileSystem& files, Contex
     return std::make_unique<SnapshotSource>(std::move(tree), EntryOf(source));
   }
   RETURN_IF_ERROR(files.FlushAll(context));
-  proto::OpenView call;
-  call.set_inode(source.value());
-  return ViewSource::Open(files.data_path().metadata, context, std::move(call));
+  return ViewSource::Open(files.data_path().metadata, context, source);
 }
 
 }  // namespace

@@ -19,9 +19,9 @@ uint64_t RandomSalt() {
 }
 
 absl::StatusOr<std::unique_ptr<Handle>> NewManifestFile(FileSystem& files, Context& context,
-                                                        uint64_t directory) {
+                                                        InodeId directory) {
   proto::Create call;
-  call.set_directory(directory);
+  call.set_directory(directory.value());
   call.set_mode(S_IFREG | S_IRUSR | S_IWUSR);
   call.set_unnamed(true);
   ASSIGN_OR_RETURN(NodePtr node, files.Create(context, std::move(call)));
@@ -51,14 +51,13 @@ absl::Status FitLayout(FileSystem& files, Context& context, const Handle& manife
 absl::StatusOr<proto::Snapshot> CreateSnapshot(FileSystem& files, Context& context,
                                                proto::Snapshot description,
                                                const OnProgress& progress) {
-  if (!IsLive(InodeId(description.directory()))) return SnapshotsAreReadOnly();
+  const InodeId directory(description.directory());
+  if (!IsLive(directory)) return SnapshotsAreReadOnly();
   Metadata& metadata = files.data_path().metadata;
   RETURN_IF_ERROR(files.FlushAll(context));
-  proto::OpenView open;
-  open.set_inode(description.directory());
-  open.set_snapshot_name(description.name());
-  ASSIGN_OR_RETURN(const auto view, ViewSource::Open(metadata, context, std::move(open)));
-  ASSIGN_OR_RETURN(const auto file, NewManifestFile(files, context, description.directory()));
+  ASSIGN_OR_RETURN(const auto view,
+                   ViewSource::Open(metadata, context, directory, description.name()));
+  ASSIGN_OR_RETURN(const auto file, NewManifestFile(files, context, directory));
 
   uint64_t size = 0;
   const auto append = [&](const std::string& bytes) {
@@ -66,14 +65,13 @@ absl::StatusOr<proto::Snapshot> CreateSnapshot(FileSystem& files, Context& conte
     return file->Write(context, offset, bytes);
   };
   ManifestBuilder builder;
-  for (bool finished = false; !finished;) {
-    ASSIGN_OR_RETURN(const proto::TreePage page, view->Next(context));
+  RETURN_IF_ERROR(view->ForEachPage(context, [&](const proto::TreePage& page) {
     RETURN_IF_ERROR(builder.Add(page));
     RETURN_IF_ERROR(FitLayout(files, context, *file, page));
     RETURN_IF_ERROR(append(builder.TakePacked()));
     if (progress) progress(builder.files(), builder.bytes());
-    finished = page.finished();
-  }
+    return absl::OkStatus();
+  }));
   description.set_files(builder.files());
   description.set_bytes(builder.bytes());
   ASSIGN_OR_RETURN(const std::string index, std::move(builder).Finish(RandomSalt()));

@@ -26,10 +26,8 @@ class BlobLister {
     } else if (IsSnapshotList(root)) {
       with_snapshots_.push_back(DirectoryOf(root));
     } else {
-      proto::OpenView call;
-      call.set_inode(root.value());
       ASSIGN_OR_RETURN(const auto view,
-                       ViewSource::Open(files_.data_path().metadata, context_, call));
+                       ViewSource::Open(files_.data_path().metadata, context_, root));
       RETURN_IF_ERROR(Add(*view));
     }
     for (const InodeId directory : std::exchange(with_snapshots_, {})) {
@@ -40,13 +38,12 @@ class BlobLister {
 
  private:
   absl::Status Add(TreeSource& source) {
-    for (bool finished = false; !finished;) {
-      ASSIGN_OR_RETURN(const proto::TreePage page, source.Next(context_));
+    RETURN_IF_ERROR(source.ForEachPage(context_, [&](const proto::TreePage& page) {
       for (const proto::TreeEntry& entry : page.entries()) Add(entry);
       if (progress_) progress_(count_, bytes_);
       context_.patience.NoteProgress();
-      finished = page.finished();
-    }
+      return absl::OkStatus();
+    }));
     std::ranges::sort(blobs_);
     blobs_.erase(std::ranges::unique(blobs_).begin(), blobs_.end());
     return absl::OkStatus();

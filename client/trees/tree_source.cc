@@ -45,17 +45,28 @@ void AddExtents(const ExtentMap& map, proto::TreePage& page) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ViewSource>> ViewSource::Open(Metadata& metadata, Context& context,
-                                                             proto::OpenView call) {
+absl::Status TreeSource::ForEachPage(
+    Context& context, absl::FunctionRef<absl::Status(const proto::TreePage&)> visit) {
+  while (true) {
+    ASSIGN_OR_RETURN(const proto::TreePage page, Next(context));
+    RETURN_IF_ERROR(visit(page));
+    if (page.finished()) return absl::OkStatus();
+  }
+}
+
+absl::StatusOr<std::unique_ptr<ViewSource>> ViewSource::Open(
+    Metadata& metadata, Context& context, InodeId root,
+    std::optional<std::string_view> snapshot_name) {
   proto::Request request = context.NewRequest();
   request.set_want_leases(false);
-  *request.mutable_open_view() = std::move(call);
+  request.mutable_open_view()->set_inode(root.value());
+  if (snapshot_name) request.mutable_open_view()->set_snapshot_name(*snapshot_name);
   ASSIGN_OR_RETURN(Answer answer, metadata.Ask(context, std::move(request)));
-  proto::TreePage& root = *answer.response.mutable_tree_page();
-  if (root.entries().empty()) return Incomplete();
-  root.set_finished(false);
+  proto::TreePage& first = *answer.response.mutable_tree_page();
+  if (first.entries().empty()) return Incomplete();
+  first.set_finished(false);
   return absl::WrapUnique(
-      new ViewSource(metadata.session(), context.who, answer.response.count(), std::move(root)));
+      new ViewSource(metadata.session(), context.who, answer.response.count(), std::move(first)));
 }
 
 // Start, since Tell may drop it, and an open view keeps space from being freed.

@@ -5,7 +5,9 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "client/snapshots/frozen_tree.h"
 
 namespace millrace::client {
@@ -18,6 +20,10 @@ class TreeSource {
   // tell the entries apart. It must not be called after the page that is `finished`.
   virtual absl::StatusOr<proto::TreePage> Next(Context& context) = 0;
 
+  // Gives `visit` each page that is left, until that fails.
+  absl::Status ForEachPage(Context& context,
+                           absl::FunctionRef<absl::Status(const proto::TreePage&)> visit);
+
   // Says in `call` what keeps the blobs of its extents alive.
   virtual void VouchFor(proto::Import& call) const = 0;
 };
@@ -25,8 +31,10 @@ class TreeSource {
 // A live tree at one instant. metad scans the next page while the caller works on the last.
 class ViewSource final : public TreeSource {
  public:
-  static absl::StatusOr<std::unique_ptr<ViewSource>> Open(Metadata& metadata, Context& context,
-                                                          proto::OpenView call);
+  // With a name, it is for making that snapshot of `root`.
+  static absl::StatusOr<std::unique_ptr<ViewSource>> Open(
+      Metadata& metadata, Context& context, InodeId root,
+      std::optional<std::string_view> snapshot_name = std::nullopt);
   ViewSource(const ViewSource&) = delete;
   ViewSource& operator=(const ViewSource&) = delete;
   ~ViewSource() override;
