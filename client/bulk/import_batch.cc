@@ -16,10 +16,7 @@ constexpr uint64_t kMaxPackSize = 64 * kMiB;
 }  // namespace
 
 ImportBatch::ImportBatch(const DataPath& path, Context& context, const proto::Layout& layout)
-    : metadata_(path.metadata),
-      context_(context),
-      pack_(path, context, layout),
-      request_(context.NewRequest()) {
+    : pack_(path, context, layout), request_(context.NewRequest()) {
   request_.set_want_leases(false);
   request_.mutable_import_entries()->set_replace(true);
 }
@@ -61,11 +58,7 @@ std::vector<absl::StatusOr<InodeId>> ImportBatch::Commit() {
 absl::StatusOr<Answer> ImportBatch::Send() {
   proto::Import& call = *request_.mutable_import_entries();
   RETURN_IF_ERROR(pack_.Finish(*call.mutable_entries(), *call.mutable_blobs()));
-  const NewBlobs blobs = call.blobs();
-  absl::StatusOr<Answer> answer =
-      metadata_.Ask(context_, std::move(request_), pack_.registration());
-  if (!answer.ok() && !Patience::RanOut(answer.status())) pack_.Abandon(blobs);
-  return answer;
+  return pack_.Commit(std::move(request_));
 }
 
 }  // namespace millrace::client

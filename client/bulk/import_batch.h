@@ -32,8 +32,6 @@ class ImportBatch {
  private:
   absl::StatusOr<Answer> Send();
 
-  Metadata& metadata_;
-  Context& context_;
   Pack pack_;
   proto::Request request_;
   size_t request_bytes_ = 0;

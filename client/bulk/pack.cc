@@ -34,7 +34,8 @@ void Place(const proto::Extent& extent, std::span<const blob::EncodedBlob> blobs
 }  // namespace
 
 Pack::Pack(const DataPath& path, Context& context, const proto::Layout& layout)
-    : context_(context),
+    : metadata_(path.metadata),
+      context_(context),
       layout_(layout),
       registration_(path.metadata.session().registration()),
       allocator_(path.allocations.For(context, layout, registration_)),
@@ -74,7 +75,10 @@ absl::Status Pack::Finish(TreeEntries& files, NewBlobs& blobs) {
   RETURN_IF_ERROR(failure_);
   context_.patience.NoteProgress();
   const std::vector<blob::EncodedBlob> written = writer_.TakeBlobs();
-  for (const blob::EncodedBlob& blob : written) blob.ToProto(*blobs.Add());
+  for (const blob::EncodedBlob& blob : written) {
+    blob.ToProto(*blobs.Add());
+    finished_.push_back(blob.written.id);
+  }
   for (proto::TreeEntry& file : files) {
     google::protobuf::RepeatedPtrField<proto::Extent> extents;
     extents.Swap(file.mutable_extents());
@@ -89,8 +93,14 @@ absl::Status Pack::Finish(TreeEntries& files, NewBlobs& blobs) {
   return absl::OkStatus();
 }
 
-void Pack::Abandon(const NewBlobs& blobs) {
-  for (const proto::NewBlob& blob : blobs) allocator_->Abandon(BlobId(blob.id()));
+absl::StatusOr<Answer> Pack::Commit(proto::Request request) {
+  absl::StatusOr<Answer> answer = metadata_.Ask(context_, std::move(request), registration_);
+  if (!answer.ok() && !Patience::RanOut(answer.status())) Abandon();
+  return answer;
+}
+
+void Pack::Abandon() {
+  for (const BlobId blob : finished_) allocator_->Abandon(blob);
 }
 
 }  // namespace millrace::client

@@ -7,6 +7,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "blob/encoder.h"
 #include "client/files/data_path.h"
@@ -25,24 +26,26 @@ class Pack {
   // Adds to the file's extents, in order. They mean nothing until Finish.
   absl::Status Add(proto::TreeEntry& file, uint64_t offset, std::span<const char> bytes);
 
-  // Returns when all is durable. The blobs must then be committed under `registration()`.
+  // Returns when all is durable. Commit or Abandon must follow.
   absl::Status Finish(TreeEntries& files, NewBlobs& blobs);
 
-  // For blobs that metad has refused.
-  void Abandon(const NewBlobs& blobs);
+  // Makes the call that has what Finish gave. If metad refuses it, the blobs are given back.
+  absl::StatusOr<Answer> Commit(proto::Request request);
+  void Abandon();
 
   const proto::Layout& layout() const { return layout_; }
-  uint64_t registration() const { return registration_; }
   uint64_t size() const { return writer_.size(); }
 
  private:
   absl::Status Append(std::span<const char> bytes);
 
+  Metadata& metadata_;
   Context& context_;
   const proto::Layout layout_;
   const uint64_t registration_;
   const std::unique_ptr<blob::Allocator> allocator_;
   blob::Encoder writer_;
+  std::vector<BlobId> finished_;
   absl::Status failure_;
 };
 

@@ -77,16 +77,12 @@ absl::Status Rewrite(const DataPath& path, Context& context, const Group& group,
   }
   if (call.entries().empty()) return absl::OkStatus();
   RETURN_IF_ERROR(pack.Finish(*call.mutable_entries(), *call.mutable_blobs()));
-  const NewBlobs blobs = call.blobs();
   if (when == Rewriting::kIfItShrinks &&
-      std::ranges::none_of(blobs, &proto::NewBlob::has_segments)) {
-    pack.Abandon(blobs);
+      std::ranges::none_of(call.blobs(), &proto::NewBlob::has_segments)) {
+    pack.Abandon();
     return absl::OkStatus();
   }
-  const absl::Status done =
-      path.metadata.Ask(context, std::move(request), pack.registration()).status();
-  if (!done.ok() && !Patience::RanOut(done)) pack.Abandon(blobs);
-  return done;
+  return pack.Commit(std::move(request)).status();
 }
 
 }  // namespace
