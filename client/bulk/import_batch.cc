@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/stripes.h"
 
 namespace millrace::client {
 namespace {

@@ -11,7 +11,6 @@
 
 #include "blob/encoder.h"
 #include "client/files/data_path.h"
-#include "common/stripes.h"
 
 namespace millrace::client {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/bulk/repacker.h"
+#include "client/bulk/rewrite.h"
 #include "common/error.h"
 #include "common/limits.h"
 #include "common/segments.h"

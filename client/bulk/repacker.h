@@ -14,12 +14,6 @@
 
 namespace millrace::client {
 
-enum class Rewriting : uint8_t { kAlways, kIfItShrinks };
-
-// Moves the extents of the page's files into new packs of their layouts.
-absl::Status RewriteFiles(const DataPath& path, Context& context, const proto::TreePage& page,
-                          Rewriting when);
-
 // Returns when metad has no more to hand out, or with EINTR once `stop` says so. False if some
 // were other users'.
 absl::StatusOr<bool> RewriteSparsePacks(const DataPath& path, Context& context,
