@@ -41,24 +41,33 @@ void ChunkProbe::Update(const proto::ClusterStatus& status) {
   peers_ = std::move(peers);
 }
 
+std::vector<std::vector<CopyCheck*>> ChunkProbe::IntoRequests(std::span<CopyCheck* const> copies,
+                                                              size_t max_ranges) {
+  std::vector<std::vector<CopyCheck*>> requests;
+  size_t last_bytes = 0;
+  for (CopyCheck* copy : copies) {
+    const size_t bytes = RoundUp(copy->length, kFrameSize);
+    if (requests.empty() || requests.back().size() == max_ranges ||
+        last_bytes + bytes > kMaxRequestBytes) {
+      requests.emplace_back();
+      last_bytes = 0;
+    }
+    requests.back().push_back(copy);
+    last_bytes += bytes;
+  }
+  return requests;
+}
+
 absl::Status ChunkProbe::Check(std::span<CopyCheck> copies) {
-  struct Batch {
-    std::vector<CopyCheck*> copies;
-    size_t bytes = 0;
-  };
-  std::map<uint32_t, Batch> batches;
+  std::map<uint32_t, std::vector<CopyCheck*>> by_target;
   for (CopyCheck& copy : copies) {
     copy.verdict = CopyCheck::Verdict::kUnreachable;
     if (!peers_.contains(copy.target) || peers_.at(copy.target).removed) continue;
-    Batch& batch = batches[copy.target];
-    const size_t bytes = RoundUp(copy.length, kFrameSize);
-    if (batch.copies.size() == kMaxRequestRanges || batch.bytes + bytes > kMaxRequestBytes) {
-      AskToCheck(copy.target, std::exchange(batch, {}).copies);
-    }
-    batch.copies.push_back(&copy);
-    batch.bytes += bytes;
+    by_target[copy.target].push_back(&copy);
   }
-  for (auto& [target, batch] : batches) AskToCheck(target, std::move(batch.copies));
+  for (const auto& [target, all] : by_target) {
+    for (auto& some : IntoRequests(all, kMaxRequestRanges)) AskToCheck(target, std::move(some));
+  }
   AskAboutOffloaded(copies);
   return AnswerAll();
 }

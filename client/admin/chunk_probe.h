@@ -86,6 +86,10 @@ class ChunkProbe {
     proto::ChunkReply reply;
   };
 
+  // Cuts the copies into as few runs as one request each can check.
+  static std::vector<std::vector<CopyCheck*>> IntoRequests(std::span<CopyCheck* const> copies,
+                                                           size_t max_ranges);
+
   void AskToCheck(uint32_t target, std::vector<CopyCheck*> copies);
   void AskToList(uint32_t target, uint64_t blob, uint32_t first_chunk, Holding& holding);
   size_t SendWaiting();  // Gives how many are in flight.

@@ -1,11 +1,9 @@
 // The part of ChunkProbe that asks about tiers, through any target.
 
-#include <algorithm>
 #include <utility>
 
 #include "client/admin/chunk_probe.h"
 #include "common/error.h"
-#include "common/limits.h"
 
 namespace millrace::admin {
 namespace {
@@ -26,22 +24,13 @@ uint32_t ChunkProbe::NextGateway() {
 }
 
 void ChunkProbe::AskAboutOffloaded(std::span<CopyCheck> copies) {
-  struct Batch {
-    std::vector<CopyCheck*> copies;
-    size_t bytes = 0;
-  };
-  std::map<uint64_t, Batch> batches;
+  std::map<uint64_t, std::vector<CopyCheck*>> by_tier;
   for (CopyCheck& copy : copies) {
-    if (copy.offloaded == nullptr) continue;
-    Batch& batch = batches[copy.offloaded->tier().tier()];
-    const size_t bytes = RoundUp(copy.length, kFrameSize);
-    if (batch.copies.size() == kRangesPerTierCheck || batch.bytes + bytes > kMaxRequestBytes) {
-      AskToCheckTier(std::exchange(batch, {}).copies);
-    }
-    batch.copies.push_back(&copy);
-    batch.bytes += bytes;
+    if (copy.offloaded != nullptr) by_tier[copy.offloaded->tier().tier()].push_back(&copy);
   }
-  for (auto& [tier, batch] : batches) AskToCheckTier(std::move(batch.copies));
+  for (const auto& [tier, all] : by_tier) {
+    for (auto& some : IntoRequests(all, kRangesPerTierCheck)) AskToCheckTier(std::move(some));
+  }
 }
 
 void ChunkProbe::AskToCheckTier(std::vector<CopyCheck*> copies) {
