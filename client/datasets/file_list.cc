@@ -74,13 +74,13 @@ absl::Status FileList::About(uint64_t file, const absl::Status& status) const {
   return WithContext(status, Quote(record_->prefix() + PathOf(file).value_or("")));
 }
 
-std::vector<NodePtr> FileList::NodeCache::Find(uint64_t file) {
+std::vector<NodePtr> FileList::KeptNodes::Find(uint64_t file) {
   const std::scoped_lock lock(mutex_);
   const auto found = nodes_.find(file);
   return found == nodes_.end() ? std::vector<NodePtr>() : found->second;
 }
 
-void FileList::NodeCache::Put(uint64_t file, std::vector<NodePtr> nodes) {
+void FileList::KeptNodes::Put(uint64_t file, std::vector<NodePtr> nodes) {
   const std::scoped_lock lock(mutex_);
   if (memory_ > kMaxCachedBytes) {
     nodes_.clear();

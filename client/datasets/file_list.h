@@ -66,7 +66,7 @@ class FileList {
   explicit FileList(Record record) : record_(std::move(record)) {}
 
   // Nodes whose extents are dear to fetch or decode again. It forgets them all when it is full.
-  class NodeCache {
+  class KeptNodes {
    public:
     std::vector<NodePtr> Find(uint64_t file);
     void Put(uint64_t file, std::vector<NodePtr> nodes);
@@ -76,7 +76,7 @@ class FileList {
     absl::flat_hash_map<uint64_t, std::vector<NodePtr>> nodes_;  // Guarded by mutex_.
     size_t memory_ = 0;                                          // Guarded by mutex_.
   };
-  mutable NodeCache cache_;
+  mutable KeptNodes kept_;
 
  private:
   const Record record_;

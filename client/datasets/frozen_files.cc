@@ -56,10 +56,10 @@ class FrozenFiles final : public FileList {
     ASSIGN_OR_RETURN(Manifest::Entry entry, Describe(file));
     if (!IsWorthCaching(entry.attr)) return tree_->NodeOf(std::move(entry), UINT64_MAX);
     // A read may have failed because a blob has moved.
-    if (const std::vector<NodePtr> cached = cache_.Find(file); !cached.empty() && !again)
+    if (const std::vector<NodePtr> cached = kept_.Find(file); !cached.empty() && !again)
       return cached.front();
     ASSIGN_OR_RETURN(NodePtr node, tree_->NodeOf(std::move(entry), UINT64_MAX));
-    if (node->map != nullptr) cache_.Put(file, {node});
+    if (node->map != nullptr) kept_.Put(file, {node});
     return node;
   }
 

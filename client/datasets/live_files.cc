@@ -55,7 +55,7 @@ class LiveFiles final : public FileList {
       return node;
     }
     // They cover the file from its start, one after another.
-    std::vector<NodePtr> parts = again ? std::vector<NodePtr>() : cache_.Find(file);
+    std::vector<NodePtr> parts = again ? std::vector<NodePtr>() : kept_.Find(file);
     const auto is_current = [&](const NodePtr& part) {
       return part->id() == node->id() && part->attr.version() == node->attr.version();
     };
@@ -67,7 +67,7 @@ class LiveFiles final : public FileList {
               .GetExtents(context, node->id(), parts.empty() ? 0 : parts.back()->map->end));
       if (!is_current(answer.node)) return node;  // It will be read through a handle.
       parts.push_back(answer.node);
-      cache_.Put(file, parts);
+      kept_.Put(file, parts);
     }
     return *std::ranges::upper_bound(parts, offset, {},
                                      [](const NodePtr& part) { return part->map->end; });
