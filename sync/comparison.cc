@@ -66,7 +66,7 @@ class Comparison {
           (!pair.old || sizes_differ()) && entry.size != 0 && entry.size <= kReadAtOnce;
       if (!is_copy && !will_be_read) RETURN_IF_ERROR(run_.source.Describe(*folder_->from, entry));
     }
-    if (entry.is_directory()) return Error(EAGAIN, "it changed while it was being read");
+    if (entry.is_directory()) return ChangedWhileRead();
     run_.Adapt(entry, pair.old ? &*pair.old : nullptr);
     return absl::OkStatus();
   }

@@ -14,6 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/own_credentials.h"
+#include "common/error.h"
 #include "sync/entry.h"
 
 namespace millrace::sync {
@@ -59,6 +60,11 @@ struct Copy {
 using Sink = absl::FunctionRef<absl::Status(uint64_t offset, std::span<const char> bytes)>;
 using Reader = absl::FunctionRef<absl::Status(Copy&, Sink)>;
 using PageSink = absl::FunctionRef<absl::Status(std::vector<Entry>)>;
+
+// For a file that is no longer what its entry says.
+inline absl::Status ChangedWhileRead() {
+  return Error(EAGAIN, "it changed while it was being read");
+}
 
 // Thread-safe. Errors need not name the file, since the engine does.
 class Tree {

@@ -25,8 +25,6 @@ struct Contents {
   size_t index = 0;
 };
 
-absl::Status Changed() { return Error(EAGAIN, "it changed while it was being read"); }
-
 bool IsAcl(std::string_view name) { return name == kAccessAclName || name == kDefaultAclName; }
 
 absl::Status Pour(const client::Bytes& bytes, uint64_t offset, Sink sink) {
@@ -189,7 +187,7 @@ absl::Status ClusterFiles::Read(Entry& entry, Sink sink) {
 
 absl::Status ClusterFiles::ReadThroughHandle(const Entry& entry, Sink sink) {
   const auto opened = files_.Open(context(), InodeOf(entry), O_RDONLY);
-  if (ErrnoOf(opened.status()) == ESTALE) return Changed();
+  if (ErrnoOf(opened.status()) == ESTALE) return ChangedWhileRead();
   RETURN_IF_ERROR(WithContext(opened.status(), "cannot read it"));
   client::Handle& handle = **opened;
   for (uint64_t offset = 0; offset < entry.size;) {
@@ -199,19 +197,20 @@ absl::Status ClusterFiles::ReadThroughHandle(const Entry& entry, Sink sink) {
       if (ErrnoOf(data.status()) == ENXIO) break;
       ASSIGN_OR_RETURN(offset, data);
       ASSIGN_OR_RETURN(const uint64_t hole, handle.Seek(context(), offset, /*data=*/false));
-      if (hole <= offset) return Changed();
+      if (hole <= offset) return ChangedWhileRead();
       end = std::min(end, hole);
     }
     while (offset < end) {
       ASSIGN_OR_RETURN(const client::Bytes bytes,
                        handle.Read(context(), offset, std::min(kReadSize, end - offset)));
-      if (bytes.size == 0) return Changed();
+      if (bytes.size == 0) return ChangedWhileRead();
       RETURN_IF_ERROR(Pour(bytes, offset, sink));
       offset += bytes.size;
     }
   }
   ASSIGN_OR_RETURN(const client::NodePtr after, files_.GetAttr(context(), InodeOf(entry)));
-  return std::cmp_equal(after->attr.data_version(), entry.version) ? absl::OkStatus() : Changed();
+  return std::cmp_equal(after->attr.data_version(), entry.version) ? absl::OkStatus()
+                                                                   : ChangedWhileRead();
 }
 
 absl::Status ClusterFiles::PutLarge(Copy& copy, Reader read) {
@@ -238,14 +237,8 @@ absl::Status ClusterFiles::PutLarge(Copy& copy, Reader read) {
   Fill(*node, blank);
   RETURN_IF_ERROR(SetAttributes(copy.entry, blank));
 
-  proto::Request request = context().NewRequest();
-  proto::Link& link = *request.mutable_link();
-  link.set_inode(node->id().value());
-  link.set_directory(directory.value());
-  link.set_name(copy.entry.name);
-  link.set_replace(true);
   copy.made = blank.identity;
-  return files_.data_path().metadata.Ask(context(), std::move(request)).status();
+  return files_.Link(context(), node->id(), directory, copy.entry.name, /*replace=*/true).status();
 }
 
 }  // namespace millrace::sync

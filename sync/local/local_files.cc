@@ -42,15 +42,13 @@ class TemporaryName {
   std::string name_;
 };
 
-absl::Status Changed() { return Error(EAGAIN, "it changed while it was being read"); }
-
 absl::Status ReadRange(int fd, uint64_t offset, uint64_t end, Sink sink) {
   thread_local std::vector<char> buffer(kReadSize);
   while (offset < end) {
     const ssize_t count = pread(fd, buffer.data(), std::min<uint64_t>(kReadSize, end - offset),
                                 static_cast<off_t>(offset));
     if (count < 0) return SystemError("cannot read it");
-    if (count == 0) return Changed();
+    if (count == 0) return ChangedWhileRead();
     RETURN_IF_ERROR(sink(offset, std::span(buffer).first(count)));
     offset += count;
   }
@@ -139,7 +137,7 @@ absl::Status ReadLocalFile(int directory, const Entry& entry, Sink sink) {
   const bool is_same = Identity(info.st_dev, info.st_ino) == entry.identity &&
                        std::cmp_equal(info.st_size, entry.size) &&
                        Nanoseconds(info.st_ctim) == entry.version;
-  return is_same ? absl::OkStatus() : Changed();
+  return is_same ? absl::OkStatus() : ChangedWhileRead();
 }
 
 absl::Status PutLocalFile(int directory, const Xattrs& inherited, Copy& copy, Reader read) {
