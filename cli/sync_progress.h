@@ -9,6 +9,7 @@
 
 #include "absl/time/time.h"
 #include "sync/engine.h"
+#include "sync/survey.h"
 
 namespace millrace::cli {
 

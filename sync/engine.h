@@ -44,12 +44,4 @@ absl::Status CheckApart(std::string_view source, std::string_view destination, b
 // An error means that it stopped early. Failures of single files only go to `on_failure`.
 absl::Status Sync(Tree& source, Tree& destination, const Options& options, Counts& counts);
 
-struct Totals {
-  uint64_t files = 0;
-  uint64_t bytes = 0;
-};
-
-// How much there is in all, leaving out what cannot be read. It is cut short once `stop` is set.
-Totals Survey(Tree& source, const std::atomic<bool>& stop);
-
 }  // namespace millrace::sync

@@ -1,5 +1,6 @@
+#include "sync/survey.h"
+
 #include "common/error.h"
-#include "sync/engine.h"
 
 namespace millrace::sync {
 namespace {
