@@ -103,6 +103,16 @@ absl::StatusOr<std::unique_ptr<client::Handle>> CreateOrOpen(Request& request,
   return Error(ESTALE);  // The kernel walks the path again.
 }
 
+// If the kernel does not take the reply, it will neither release the file nor forget it.
+absl::Status ReplyCreated(Request& request, const fuse_entry_param& entry,
+                          const fuse_file_info& info) {
+  if (fuse_reply_create(request.raw(), &entry, &info) != 0) {
+    request.mount().Release(info);
+    request.mount().Forget(entry.ino, 1);
+  }
+  return absl::OkStatus();
+}
+
 void Create(fuse_req_t raw, fuse_ino_t parent, const char* name, mode_t mode,
             fuse_file_info* info) {
   Request request(raw);
@@ -114,11 +124,7 @@ void Create(fuse_req_t raw, fuse_ino_t parent, const char* name, mode_t mode,
     fuse_entry_param entry = request.Entry(parent, name, node->attr, Source::kChange);
     request.mount().Keep(std::move(handle), *info);
     if (is_new) entry.attr_timeout = request.kernel().NewFileTimeout(node->attr);
-    if (fuse_reply_create(raw, &entry, info) != 0) {
-      request.mount().Release(*info);
-      request.mount().Forget(entry.ino, 1);
-    }
-    return absl::OkStatus();
+    return ReplyCreated(request, entry, *info);
   });
 }
 
@@ -134,11 +140,7 @@ void CreateUnnamed(fuse_req_t raw, fuse_ino_t parent, mode_t mode, fuse_file_inf
     fuse_entry_param entry{.ino = node->attr.inode(), .attr = StatOf(node->attr)};
     entry.attr.st_nlink = 1;  // The kernel takes one off.
     request.mount().Keep(std::move(handle), *info);
-    if (fuse_reply_create(raw, &entry, info) != 0) {
-      request.mount().Release(*info);
-      request.mount().Forget(entry.ino, 1);
-    }
-    return absl::OkStatus();
+    return ReplyCreated(request, entry, *info);
   });
 }
 
