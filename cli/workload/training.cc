@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <barrier>
-#include <fstream>
 #include <thread>
 #include <vector>
 
@@ -26,12 +25,6 @@ constexpr uint64_t kMaxAccelerators = 1024;
 
 // A whole batch, with room for the rounding of samples to frames and of groups to the budget.
 uint64_t PrefetchBytes(const Model& model) { return model.batch_bytes() + (16 * kMiB); }
-
-uint64_t UsableMemory() {
-  const uint64_t all = MemoryBytes();
-  uint64_t limit = 0;  // A container's.
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(limit, all) : all;
-}
 
 // It is timed from the first step that ends after the warm-up, to the first that ends after kTrial.
 class Trial {
@@ -142,7 +135,7 @@ absl::StatusOr<TrainingResult> Search(const Model& model, const Dataset& files) 
 }  // namespace
 
 uint64_t MostThatFit(const Model& model) {
-  return std::min(UsableMemory() / 2 / (model.batch_bytes() + PrefetchBytes(model)),
+  return std::min(MemoryBytes() / 2 / (model.batch_bytes() + PrefetchBytes(model)),
                   kMaxAccelerators);
 }
 
