@@ -2,7 +2,6 @@
 #include <map>
 #include <memory>
 
-#include "absl/strings/str_cat.h"
 #include "cli/client_options.h"
 #include "cli/cluster_holding.h"
 #include "cli/command.h"

@@ -1,6 +1,5 @@
 #include "cli/local/election.h"
 
-#include "absl/strings/str_cat.h"
 #include "cli/local/interrupt.h"
 #include "cli/local/local_etcd.h"
 #include "cli/local/poll.h"

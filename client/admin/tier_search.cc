@@ -1,7 +1,6 @@
 #include "client/admin/tier_search.h"
 
 #include <algorithm>
-#include <span>
 #include <utility>
 
 #include "absl/strings/str_cat.h"

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "absl/strings/str_cat.h"
+#include "client/cache/parted_read.h"
 #include "common/checksum.h"
 #include "common/clock.h"
 #include "common/error.h"

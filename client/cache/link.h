@@ -12,8 +12,8 @@
 #include <thread>
 #include <vector>
 
-#include "client/cache/parted_read.h"
 #include "client/cache/protocol.h"
+#include "client/cache/stored_read.h"
 #include "common/unique_fd.h"
 
 namespace millrace::cache {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <span>
 
-#include "absl/strings/str_cat.h"
 #include "client/datasets/buffer.h"
 #include "client/datasets/tar_index.h"
 #include "common/error.h"

@@ -6,7 +6,6 @@
 
 #include <csignal>
 #include <iostream>
-#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/clock.h"

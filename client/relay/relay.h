@@ -1,8 +1,9 @@
 // A way to the cluster for a process that cannot use libfabric.
 //
-// Neither works in the child of a process that has used it. Such a child starts millrace-relay,
-// which holds its stream to metad and makes its calls on the fabric, with their data in shared
-// memory. All of the client itself stays in the child. The relay ends when the child does.
+// verbs does not work in the child of a process that has used it. Such a child starts
+// millrace-relay, which holds its stream to metad and makes its calls on the fabric, with their
+// data in shared memory. All of the client itself stays in the child. The relay ends when the child
+// does.
 #pragma once
 
 #include <memory>

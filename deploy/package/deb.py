@@ -40,8 +40,7 @@ def _lay_out(usr: Path, work: Path) -> bundle.Bundle:
     (usr / "share/doc/millrace/LICENSE").rename(usr / "share/doc/millrace/copyright")
     for unit in (ROOT / "deploy/systemd").glob("*"):
         shutil.copyfile(unit, _place(usr / "lib/systemd/system" / unit.name))
-    if (users := ROOT / "deploy/sysusers.conf").exists():
-        shutil.copyfile(users, _place(usr / "lib/sysusers.d/millrace.conf"))
+    shutil.copyfile(ROOT / "deploy/sysusers.conf", _place(usr / "lib/sysusers.d/millrace.conf"))
     return bundled
 
 

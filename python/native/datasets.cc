@@ -98,7 +98,6 @@ void BindOptionsAndStats(nb::module_& module) {
       .value("PAD", LoaderOptions::Remainder::kPad);
 
   nb::class_<LoaderStats>(module, "Stats")
-      .def(nb::init<>())
       .def("set_seconds",
            [](LoaderStats& stats, double storage, double decoding, double consumer) {
              stats.storage = absl::Seconds(storage);

@@ -1,6 +1,5 @@
 #include "sync/cluster/cluster_tree.h"
 
-#include <atomic>
 #include <filesystem>
 #include <utility>
 

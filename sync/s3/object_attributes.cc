@@ -1,7 +1,5 @@
 #include "sync/s3/object_attributes.h"
 
-#include <algorithm>
-
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"

@@ -1,6 +1,5 @@
 // One target under libFuzzer. tests/fuzz/run starts it.
 
-#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
