@@ -6,7 +6,7 @@
 #include "client/datasets/gather.h"
 #include "client/path_walk.h"
 #include "common/limits.h"
-#include "tests/tapped_client.h"
+#include "tests/sdk/tapped_client.h"
 
 namespace millrace {
 namespace {

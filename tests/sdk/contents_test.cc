@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "client/admin/administrator.h"
-#include "tests/tapped_client.h"
+#include "tests/sdk/tapped_client.h"
 
 namespace millrace {
 namespace {

@@ -14,7 +14,7 @@
 #include "client/bulk/import_batch.h"
 #include "client/trees/operations.h"
 #include "stored/store/index.h"
-#include "tests/tapped_client.h"
+#include "tests/sdk/tapped_client.h"
 
 namespace millrace {
 namespace {

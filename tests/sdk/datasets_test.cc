@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "common/limits.h"
 #include "millrace/loader.h"
-#include "tests/tapped_client.h"
+#include "tests/sdk/tapped_client.h"
 
 namespace millrace {
 namespace {

@@ -1,4 +1,4 @@
-#include "tests/tapped_client.h"
+#include "tests/sdk/tapped_client.h"
 
 #include <sys/stat.h>
 

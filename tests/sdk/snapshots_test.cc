@@ -12,7 +12,7 @@
 #include "client/path_walk.h"
 #include "client/trees/operations.h"
 #include "common/limits.h"
-#include "tests/tapped_client.h"
+#include "tests/sdk/tapped_client.h"
 
 namespace millrace {
 namespace {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <future>
 
-#include "tests/tapped_client.h"
+#include "tests/sdk/tapped_client.h"
 
 namespace millrace {
 namespace {
