@@ -4,12 +4,11 @@ import hashlib
 import json
 import os
 import stat
-import struct
 
+from acls import ACCESS_ACL, DEFAULT_ACL, acl
 from cluster import millrace
 from contents import KIB, MIB, noise
 
-ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 SIZES = (0, 1, 2048, 2049, 3901, 4096, 4097, 114_660, MIB + 1, 4 * MIB, 4 * MIB + 1, 17 * MIB)
 
 
@@ -21,12 +20,6 @@ def changes(summary):
     """The counts that are not 0, but for that of the unchanged files."""
     keys = ("copied", "updated", "directories", "deleted", "failed")
     return {key: summary[key] for key in keys if summary[key]}
-
-
-def acl(user):
-    nobody = 0xFFFFFFFF
-    entries = [(1, 7, nobody), (2, 5, user), (4, 5, nobody), (16, 5, nobody), (32, 5, nobody)]
-    return struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
 
 
 def write(root, files):
@@ -67,8 +60,8 @@ def make_varied(root):
     os.mknod(root / "socket", stat.S_IFSOCK | 0o644)
     for name in ("sizes", "sizes/4096", f"sizes/{17 * MIB}", "read-only/inner/file"):
         os.setxattr(root / name, "user.label", name.encode())
-        os.setxattr(root / name, ACCESS_ACL, acl(1234))
-    os.setxattr(root / "sizes", DEFAULT_ACL, acl(4321))
+        os.setxattr(root / name, ACCESS_ACL, acl(7, 5, 5, mask=5, users={1234: 5}))
+    os.setxattr(root / "sizes", DEFAULT_ACL, acl(7, 5, 5, mask=5, users={4321: 5}))
     if os.geteuid() == 0:
         for name in ("tool", "link", "many", f"sizes/{17 * MIB}"):
             os.chown(root / name, 1000, 2000, follow_symlinks=False)

@@ -13,19 +13,10 @@ import threading
 
 import machine
 import pytest
+from acls import ACCESS_ACL, DEFAULT_ACL, acl
 from cluster import TARGETS, millrace
 from contents import KIB, MIB, noise
-from sync_trees import (
-    ACCESS_ACL,
-    DEFAULT_ACL,
-    acl,
-    changes,
-    describe,
-    files_in,
-    make_varied,
-    sync,
-    write,
-)
+from sync_trees import changes, describe, files_in, make_varied, sync, write
 
 
 @pytest.fixture
@@ -181,7 +172,7 @@ def test_links_in_the_destination_lead_nowhere(source, place, copy):
 def test_a_default_acl_in_the_destination_is_not_inherited(source, copy):
     write(source, {"small": b"1", "large": noise(1, 5 * MIB), "dir/file": b"2"})
     copy.mkdir()
-    os.setxattr(copy, DEFAULT_ACL, acl(1234))
+    os.setxattr(copy, DEFAULT_ACL, acl(7, 5, 5, mask=5, users={1234: 5}))
     sync(source, copy)
     assert ACCESS_ACL not in os.listxattr(copy / "small")
     assert describe(copy) == describe(source)

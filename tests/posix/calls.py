@@ -5,14 +5,12 @@ import ctypes
 import errno
 import os
 import stat
-import struct
 
 import machine
 from contents import MIB, assert_holds
 
 RENAME_NOREPLACE, RENAME_EXCHANGE, RENAME_WHITEOUT = 1, 2, 4
 KEEP_SIZE, PUNCH_HOLE, COLLAPSE_RANGE, ZERO_RANGE = 1, 2, 8, 16
-ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
 
 _AT_FDCWD = -100
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -110,14 +108,3 @@ def renameat2(old, new, flags):
 
 def fallocate(fd, mode, offset, length):
     _check(_libc.fallocate(fd, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))
-
-
-def acl(owner, group, other, mask, users=None, groups=None):
-    """The attribute that holds an ACL. `users` and `groups` map ids to permissions."""
-    no_id = 0xFFFFFFFF
-    entries = [(0x01, owner, no_id)]
-    entries += [(0x02, bits, uid) for uid, bits in sorted((users or {}).items())]
-    entries += [(0x04, group, no_id)]
-    entries += [(0x08, bits, gid) for gid, bits in sorted((groups or {}).items())]
-    entries += [(0x10, mask, no_id), (0x20, other, no_id)]
-    return struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)

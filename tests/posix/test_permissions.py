@@ -4,10 +4,8 @@ import os
 
 import machine
 import pytest
+from acls import ACCESS_ACL, DEFAULT_ACL, acl
 from calls import (
-    ACCESS_ACL,
-    DEFAULT_ACL,
-    acl,
     copy_file_range,
     create,
     fallocate,

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import machine
 import pytest
-from calls import ACCESS_ACL, DEFAULT_ACL, acl, run_quietly
+from acls import ACCESS_ACL, DEFAULT_ACL, acl
+from calls import run_quietly
 from children import OTHER_USER, TEAM, USER
 from contents import MIB, noise
 

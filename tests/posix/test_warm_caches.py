@@ -10,13 +10,11 @@ import stat
 
 import machine
 import pytest
+from acls import ACCESS_ACL, DEFAULT_ACL, acl
 from calls import (
-    ACCESS_ACL,
-    DEFAULT_ACL,
     KEEP_SIZE,
     PUNCH_HOLE,
     RENAME_EXCHANGE,
-    acl,
     attempt,
     copy_file_range,
     create,
