@@ -1,5 +1,6 @@
 """Seeded file contents, and comparisons whose failures are short enough to read."""
 
+import contextlib
 import errno
 import os
 import random
@@ -47,10 +48,17 @@ def assert_all_hold(directory, files):
         assert_holds(directory / name, data)
 
 
-def assert_unreadable(path):
+@contextlib.contextmanager
+def fails_with(code):
+    """Expects an OSError with this errno."""
     with pytest.raises(OSError) as failure:
+        yield
+    assert failure.value.errno == code
+
+
+def assert_unreadable(path):
+    with fails_with(errno.EIO):
         path.read_bytes()
-    assert failure.value.errno == errno.EIO
 
 
 def _blocks(size):

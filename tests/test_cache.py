@@ -13,7 +13,16 @@ import zlib
 import machine
 import pytest
 from cluster import TARGETS, millrace, mount_pid
-from contents import KIB, MIB, assert_all_hold, assert_holds, assert_unreadable, noise, prose
+from contents import (
+    KIB,
+    MIB,
+    assert_all_hold,
+    assert_holds,
+    assert_unreadable,
+    fails_with,
+    noise,
+    prose,
+)
 from sync_trees import write, write_sparse
 
 SNAPSHOT = "data/.snapshots/v1"
@@ -366,9 +375,8 @@ def test_the_channel_survives_misuse(cluster, mount_cached):
             ([(1, 2**32 - 1, 2, 0, 0, 0)], 1),
             ([(1, 0, MIB, 0, 0, 0)] * 5, 5),
         ]:
-            with pytest.raises(OSError) as refusal:
+            with fails_with(errno.EINVAL):
                 ask(channel, cluster, parts, count)
-            assert refusal.value.errno == errno.EINVAL
         assert ask(channel, cluster, [(2**64 - 1, 0, 1, 0, 1, 0)]) == [0]
         for misuse in [
             lambda: path.open("r+b"),

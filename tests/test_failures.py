@@ -7,7 +7,7 @@ import time
 import machine
 import pytest
 from cluster import DAEMONS, TARGETS, mount_pid
-from contents import KIB, MIB, assert_holds, assert_same, noise
+from contents import KIB, MIB, assert_holds, assert_same, assert_unreadable, fails_with, noise
 from steady_writer import SteadyWriter
 
 
@@ -79,9 +79,8 @@ def test_a_call_fails_with_eio_after_the_timeout(cluster, victims):
     cluster.kill(*victims)
     for call in ((mount / "file").read_bytes, lambda: (mount / "new").write_bytes(data)):
         start = time.monotonic()
-        with pytest.raises(OSError) as failure:
+        with fails_with(errno.EIO):
             call()
-        assert failure.value.errno == errno.EIO
         assert 1.5 < time.monotonic() - start < 60
     cluster.up()
     assert_holds(mount / "file", data)
@@ -111,9 +110,7 @@ def test_a_byte_flipped_in_every_copy_gives_eio(cluster):
     assert sum(cluster.flip(name, data[bad:][:64]) for name in TARGETS) == 2
     cluster.up()
     path = cluster.mount() / "file"
-    with pytest.raises(OSError) as failure:
-        path.read_bytes()
-    assert failure.value.errno == errno.EIO
+    assert_unreadable(path)
     with path.open("rb") as file:
         assert_same(file.read(6 * MIB), data[: 6 * MIB])
         file.seek(7 * MIB)

@@ -10,7 +10,17 @@ from pathlib import Path
 import machine
 import pytest
 from cluster import TARGETS
-from contents import GIB, KIB, MIB, assert_holds, assert_same, check_large, noise, write_large
+from contents import (
+    GIB,
+    KIB,
+    MIB,
+    assert_holds,
+    assert_same,
+    check_large,
+    fails_with,
+    noise,
+    write_large,
+)
 
 SLOW = [pytest.mark.full, pytest.mark.limit(1200)]
 
@@ -120,6 +130,5 @@ def test_changes_of_names_show_in_the_other_mount(cluster):
         ((second / "moved/new\nline").stat, errno.ENOENT),
         ((first / ("x" * 256)).touch, errno.ENAMETOOLONG),
     ]:
-        with pytest.raises(OSError) as refusal:
+        with fails_with(code):
             call()
-        assert refusal.value.errno == code

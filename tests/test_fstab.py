@@ -5,6 +5,7 @@ import errno
 import machine
 import pytest
 from cluster import mount_pid
+from contents import fails_with
 from nodes import Node
 
 
@@ -25,9 +26,8 @@ def test_fstab_lines_mount(node):
     node.shell("mount -a && mkdir /mnt/data/sets && echo text >/mnt/data/sets/file")
     node.shell("mount -a && mount /mnt/part")
     assert node.path("/mnt/part/file").read_text() == "text\n"
-    with pytest.raises(OSError) as failure:
+    with fails_with(errno.EROFS):
         node.path("/mnt/part/new").touch()
-    assert failure.value.errno == errno.EROFS
     assert "Warmed 1 file" in node.run("millrace", "warm", "/mnt/part").stdout
     assert "noexec" in node.run("findmnt", "/mnt/part").stdout
     assert "FUSE" in node.path("/var/log/millrace/mnt-data.log").read_text()

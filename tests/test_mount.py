@@ -7,6 +7,7 @@ import signal
 import machine
 import pytest
 from cluster import millrace, mount_pid
+from contents import fails_with
 
 
 def test_mount_returns_ready_and_umount_ends_its_process(cluster, scratch):
@@ -55,9 +56,8 @@ def test_subdir_and_read_only(cluster):
     assert (part / "b/file").read_text() == "text"
     assert "any 2 targets" in millrace("layout", "get", part / "b").stdout
     for change in ((part / "new").mkdir, (part / "b/file").unlink, (part / "b/file").touch):
-        with pytest.raises(OSError) as refusal:
+        with fails_with(errno.EROFS):
             change()
-        assert refusal.value.errno == errno.EROFS
 
 
 def test_failures_reach_the_caller_and_leave_nothing(cluster, scratch):

@@ -1,6 +1,5 @@
 """Quotas as people meet them: the command, mounts, `df`, and daemons that die."""
 
-import contextlib
 import errno
 import json
 import os
@@ -12,7 +11,7 @@ import sys
 import machine
 import pytest
 from cluster import millrace
-from contents import KIB, MIB, assert_holds, noise
+from contents import KIB, MIB, assert_holds, fails_with, noise
 from test_tokens import handed_out, token
 
 CHURN = """
@@ -27,13 +26,6 @@ for number in itertools.takewhile(lambda _: not os.path.exists("stop"), itertool
     if number % 3 == 1:
         os.unlink(f"{'ab'[number % 2]}/{number}/file")
 """
-
-
-@contextlib.contextmanager
-def edquot():
-    with pytest.raises(OSError) as failure:
-        yield
-    assert failure.value.errno == errno.EDQUOT
 
 
 def used(path):
@@ -86,15 +78,15 @@ def test_writers_on_two_mounts_stop_at_the_limit_and_leak_nothing(cluster):
     block = noise(1, MIB)
     for number, mount in enumerate([one, two, one]):
         (mount / f"team/{number}").write_bytes(block)
-    with edquot():
+    with fails_with(errno.EDQUOT):
         (two / "team/short").write_bytes(b"x")
     endless = os.open(one / "team/endless", os.O_WRONLY | os.O_CREAT)
-    with edquot():
+    with fails_with(errno.EDQUOT):
         for _ in range(1024):
             os.write(endless, block)
-    with edquot():
+    with fails_with(errno.EDQUOT):
         os.close(endless)
-    with edquot():
+    with fails_with(errno.EDQUOT):
         (two / "team/directory").mkdir()
     assert used(one / "team") == walked(one / "team") == (3 * MIB, 5)
     cluster.await_no_leak(2 * 3 * MIB)
@@ -138,9 +130,9 @@ def test_renames_links_clones_and_restores(cluster):
     millrace("clone", tree, b / "clone")
     for source in (tree, tree / "file", a / ".snapshots/v1"):
         assert 'on "/b"' in millrace("clone", source, b / "second", expect=1).stderr
-    with edquot():
+    with fails_with(errno.EDQUOT):
         tree.rename(b / "tree")
-    with edquot():
+    with fails_with(errno.EDQUOT):
         os.link(tree / "file", b / "link")
     millrace("quota", "set", b, "--bytes", "200K")
     tree.rename(b / "tree")
@@ -150,7 +142,7 @@ def test_renames_links_clones_and_restores(cluster):
     assert "quota" in millrace("snapshot", "restore", a, "v1", expect=1).stderr
     millrace("quota", "set", a, "--bytes", "100K")
     millrace("snapshot", "restore", a, "v1")
-    with edquot():
+    with fails_with(errno.EDQUOT):
         (a / "more").write_bytes(b"x")
     for path in (a, b, mount):
         assert used(path) == walked(path)
@@ -214,7 +206,7 @@ def test_usage_and_limits_outlive_metad(make_cluster, metads):
     assert churn.wait() == 0
     for path in (a, b, mount):
         assert used(path) == walked(path)
-    with edquot():
+    with fails_with(errno.EDQUOT):
         (full / "another").touch()
     cluster.run("fsck")
     assert not any("counting the usage" in log.read_text() for log in cluster.path.glob("*.log"))

@@ -6,9 +6,8 @@ import os
 import time
 
 import machine
-import pytest
 from cluster import TARGETS
-from contents import MIB, assert_holds, noise
+from contents import MIB, assert_holds, fails_with, noise
 
 # Far less than the five minutes for which a call waits for a daemon that is away.
 PROMPT_SECONDS = 60
@@ -17,9 +16,8 @@ PROMPT_SECONDS = 60
 @contextlib.contextmanager
 def prompt_enospc():
     start = time.monotonic()
-    with pytest.raises(OSError) as failure:
+    with fails_with(errno.ENOSPC):
         yield
-    assert failure.value.errno == errno.ENOSPC
     assert time.monotonic() - start < PROMPT_SECONDS
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import millrace
 import pytest
-from contents import MIB, noise, prose
+from contents import MIB, fails_with, noise, prose
 from millrace import Dataset
 
 NAMES = ["a-b/x.jpg", "a.txt", "a/b/y.jpg", "a/z.JPG", "a0/w.jpg", "b/" + os.fsdecode(b"\xff.jpg")]
@@ -62,9 +62,8 @@ def test_a_snapshot_stays_and_a_live_directory_follows(cluster, store):
 
     pickled = pickle.dumps(frozen)
     cluster.run("snapshot", "delete", data, "v1")
-    with pytest.raises(OSError) as caught:
+    with fails_with(errno.ESTALE):
         pickle.loads(pickled)[0]
-    assert caught.value.errno == errno.ESTALE
 
 
 def test_records(either):

@@ -14,7 +14,7 @@ import threading
 import machine
 import millrace
 import pytest
-from contents import MIB, noise
+from contents import MIB, fails_with, noise
 from scripts import write_script
 
 FILE = "millrace:///file"
@@ -139,10 +139,9 @@ def test_an_atomic_file_that_does_not_fit_leaves_the_old(make_cluster, cluster):
     small = make_cluster("--capacity", "16M").path
     put(FILE, b"old", cluster=small)
     file = millrace.open(FILE, "wb", atomic=True, cluster=small)
-    with pytest.raises(OSError) as caught:
+    with fails_with(errno.ENOSPC):
         for _ in range(500):
             file.write(bytes(MIB))
-    assert caught.value.errno == errno.ENOSPC
     with pytest.raises(OSError):
         file.close()
     assert millrace.read_many([FILE], cluster=small) == [b"old"]
