@@ -29,6 +29,15 @@ def write(root, files):
     return root
 
 
+def store(cluster, scratch, files, name="data"):
+    """Imports files into /NAME, and returns the path of a snapshot of that."""
+    source = scratch / f"source-{cluster.path.name}-{name}"
+    source.mkdir()
+    cluster.run("sync", write(source, files), f"millrace:///{name}")
+    cluster.run("snapshot", "create", f"millrace:///{name}", "v1")
+    return f"millrace:///{name}/.snapshots/v1"
+
+
 def files_in(root):
     return {str(p.relative_to(root)): p.read_bytes() for p in root.rglob("*") if p.is_file()}
 

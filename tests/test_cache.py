@@ -23,7 +23,7 @@ from contents import (
     noise,
     prose,
 )
-from sync_trees import write, write_sparse
+from sync_trees import store, write, write_sparse
 
 SNAPSHOT = "data/.snapshots/v1"
 CHANNEL = ".millrace-cache"
@@ -68,13 +68,6 @@ def drop_pages(directory):
         with path.open("rb") as file:
             os.fdatasync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def store(cluster, scratch, files, name="data"):
-    source = scratch / f"source-{cluster.path.name}-{name}"
-    source.mkdir()
-    cluster.run("sync", write(source, files), f"millrace:///{name}")
-    cluster.run("snapshot", "create", f"millrace:///{name}", "v1")
 
 
 def even_files(count, seed=0):

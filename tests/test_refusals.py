@@ -12,6 +12,7 @@ import machine
 import pytest
 from cluster import DAEMONS
 from contents import noise
+from sync_trees import files_in
 
 KEPT = ("bench", "--dir", "millrace:///kept", "--keep", "--size", "4M", "--only")
 
@@ -33,10 +34,6 @@ def refusal(role, cluster, directory, *flags, listen="127.0.0.1:0"):
     return machine.run(*command, expect=1, timeout=60).stderr.splitlines()[-1]
 
 
-def snapshot(directory):
-    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
-
-
 @pytest.mark.parametrize("role", ["metad", "stored"])
 def test_directories_and_addresses(cluster, scratch, role):
     assert "in use by another daemon" in refusal(role, cluster, cluster.path / f"{role}-0")
@@ -47,22 +44,22 @@ def test_directories_and_addresses(cluster, scratch, role):
     message = refusal(role, cluster, new, "--format", listen=taken)
     assert taken in message
     assert "in use" in message
-    assert snapshot(new) == {}
+    assert files_in(new) == {}
 
     new.mkdir(exist_ok=True)
     (new / "thesis").write_text("precious")
     assert "not empty" in refusal(role, cluster, new, "--format")
-    assert snapshot(new) == {new / "thesis": b"precious"}
+    assert files_in(new) == {"thesis": b"precious"}
 
 
 def test_a_directory_of_another_cluster_or_role(cluster, make_cluster):
     other = make_cluster("--targets", 1)
     other.down()
-    before = snapshot(other.path)
+    before = files_in(other.path)
     assert "another cluster" in refusal("stored", cluster, other.path / "stored-0", "--format")
     assert "another cluster" in refusal("metad", cluster, other.path / "metad-0")
     assert "metad" in refusal("stored", other, other.path / "metad-0", "--format")
-    assert snapshot(other.path) == before
+    assert files_in(other.path) == before
 
 
 def test_metad_keeps_to_the_key_that_it_was_formatted_with(cluster, make_cluster, scratch):
@@ -97,11 +94,11 @@ def test_a_newer_format(cluster, name):
     file = cluster.path / name
     original = file.read_text()
     file.write_text(re.sub(r"(?m)^format = \d+", "format = 999", original))
-    before = snapshot(file.parent)
+    before = files_in(file.parent)
     message = cluster.up(expect=1).stderr
     assert "999" in message
     assert "upgrade" in message
-    assert snapshot(file.parent) == before
+    assert files_in(file.parent) == before
     file.write_text(original)
     cluster.up()
 

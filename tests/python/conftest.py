@@ -1,6 +1,8 @@
+import functools
+
 import pytest
+import sync_trees
 from millrace import _clients
-from sync_trees import write
 
 pytest.register_assert_rewrite("scripts")
 
@@ -17,16 +19,7 @@ def cluster(cluster, monkeypatch):
 
 @pytest.fixture
 def store(cluster, scratch):
-    """Imports files into /NAME, and returns the path of a snapshot of that."""
-
-    def store(files, name="data"):
-        source = scratch / f"source-{name}"
-        source.mkdir()
-        cluster.run("sync", write(source, files), f"millrace:///{name}")
-        cluster.run("snapshot", "create", f"millrace:///{name}", "v1")
-        return f"millrace:///{name}/.snapshots/v1"
-
-    return store
+    return functools.partial(sync_trees.store, cluster, scratch)
 
 
 @pytest.fixture(params=["snapshot", "live"])
