@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from commands import BenchError, Command, end_group, run, shell_line
+from harness.commands import BenchError, Command, end_group, run, shell_line
 
 PATIENCE_SECONDS = 300
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from commands import DROP_CACHES, HERE, BenchError, Command, run, shell_line
-from trees import make_tree
+from harness.commands import BENCH, DROP_CACHES, BenchError, Command, run, shell_line
+from harness.trees import make_tree
 
-FSBENCH = runpy.run_path(str(HERE / "fsbench"))
+FSBENCH = runpy.run_path(str(BENCH / "fsbench"))
 
 UNITS: dict[str, str] = {name: unit for name, (unit, _, _) in FSBENCH["WORKLOADS"].items()}
 SMALL: int = FSBENCH["SMALL"].size
@@ -105,7 +105,7 @@ class Disk(Contestant):
 
 class Fabric(Contestant):
     def measure(self) -> Iterator[Sample]:
-        program = HERE.parent / "bazel-bin/bench/fabric_limit"
+        program = BENCH.parent / "bazel-bin/bench/fabric_limit"
         # A storage daemon takes a write by reading the client's memory, and the other way round.
         for workload, operation in ((WRITE, "read"), (READ, "write")):
             result, cpu = run_for_json(program, operation, str(min(self.settings.seconds, 2)))
@@ -122,7 +122,7 @@ class FileSystem(Contestant):
     def fsbench(self, restart: str, *options: str) -> Iterator[Sample]:
         cold = [f"--cold={restart}", f"--drop={shell_line(DROP_CACHES)}"]
         output = run(
-            HERE / "fsbench",
+            BENCH / "fsbench",
             self.mountpoint,
             "--json",
             "--keep",  # The whole cluster is about to go, which is quicker.
@@ -148,7 +148,7 @@ class Peer(FileSystem):
         self.name = name
 
     def peer(self, verb: str) -> Command:
-        return [HERE / "peer", verb, self.name, self.directory]
+        return [BENCH / "peer", verb, self.name, self.directory]
 
     def measure(self) -> Iterator[Sample]:
         run(*self.peer("up"), str(self.settings.copies))
@@ -268,7 +268,7 @@ class MillraceLoader(Millrace):
                 run(*self.up())
                 path = store_dataset(self.directory / "source", files, size)
                 self.restart()
-                rate, cpu = run_for_json(sys.executable, HERE / "training_jobs.py", "epoch", path)
+                rate, cpu = run_for_json(sys.executable, BENCH / "training_jobs.py", "epoch", path)
                 yield Sample(workload, rate, 1000 * cpu / files)
 
 

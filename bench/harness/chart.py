@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-from contestants import (
+from matplotlib.figure import Figure
+
+from harness.contestants import (
     RANDOM_READ,
     READ,
     SMALL_READ,
@@ -14,8 +16,7 @@ from contestants import (
     TINY_WRITE,
     WRITE,
 )
-from goals import Rows
-from matplotlib.figure import Figure
+from harness.goals import Rows
 
 TITLES = {
     WRITE: "Sequential write",

@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
+BENCH = Path(__file__).resolve().parents[1]
 TIMEOUT_SECONDS = 3600
 
 Command = list[str | Path]
@@ -29,8 +29,8 @@ def build(name: str) -> Path:
     """Builds one of this folder's programs. A failure shows again when the program is run."""
     options = ["--noshow_progress", "--ui_event_filters=-info"]
     command = ["./run", "bazel", "build", *options, f"//bench:{name}"]
-    subprocess.run(command, cwd=HERE.parent, stdout=sys.stderr)
-    return HERE.parent / "bazel-bin/bench" / name
+    subprocess.run(command, cwd=BENCH.parent, stdout=sys.stderr)
+    return BENCH.parent / "bazel-bin/bench" / name
 
 
 def shell_line(*commands: Command) -> str:

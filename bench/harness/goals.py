@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from contestants import (
+from harness.contestants import (
     RANDOM_READ,
     READ,
     SMALL,
@@ -13,8 +13,8 @@ from contestants import (
     UNITS,
     WRITE,
 )
-from report import Row
-from rounds import Verdict, at_least
+from harness.report import Row
+from harness.rounds import Verdict, at_least
 
 Rows = dict[tuple[str, str], Row]  # By contestant and workload.
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from statistics import median
 
-from contestants import (
+from harness.contestants import (
     LIMITS,
     PEERS,
     RANDOM_READ,

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from commands import Command, run
-from daemons import Daemons
+from harness.commands import Command, run
+from harness.daemons import Daemons
 
 SUBNET = "192.0.2"  # Reserved for documentation.
 MTU = "9000"  # tbf counts the headers, which then take under 1%.

@@ -4,7 +4,7 @@ import os
 import random
 from pathlib import Path
 
-from commands import say
+from harness.commands import say
 
 FILES_PER_DIRECTORY = 1000
 

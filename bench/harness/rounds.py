@@ -16,8 +16,8 @@ from pathlib import Path
 from statistics import median
 from typing import Protocol
 
-from commands import HERE, BenchError, run, say
-from contestants import Settings
+from harness.commands import BENCH, BenchError, run, say
+from harness.contestants import Settings
 
 Samples = dict[str, list[float]]
 
@@ -107,7 +107,7 @@ class Rounds:
 
     def sdk_job(self, *arguments: object, prefix: Sequence[str | Path] = ()) -> list[float]:
         """Runs a job of sdk_jobs.py on the cluster that was made last."""
-        output = run(*prefix, sys.executable, HERE / "sdk_jobs.py", *map(str, arguments))
+        output = run(*prefix, sys.executable, BENCH / "sdk_jobs.py", *map(str, arguments))
         return [float(word) for word in output.split()]
 
     def alternate[T](self, items: Sequence[T]) -> Iterator[Sequence[T]]:
