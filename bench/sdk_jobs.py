@@ -13,7 +13,7 @@ from functools import partial
 from typing import cast
 
 import millrace
-from harness.contestants import FSBENCH
+from harness.workloads import FSBENCH
 from millrace._raw_file import RawFile
 
 POOL: bytes = FSBENCH["POOL"]

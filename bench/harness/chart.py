@@ -6,7 +6,8 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from harness.contestants import (
+from harness.goals import Rows
+from harness.workloads import (
     RANDOM_READ,
     READ,
     SMALL_READ,
@@ -16,7 +17,6 @@ from harness.contestants import (
     TINY_WRITE,
     WRITE,
 )
-from harness.goals import Rows
 
 TITLES = {
     WRITE: "Sequential write",

@@ -1,8 +1,7 @@
-"""What is measured. A contestant's turn starts in an empty directory and shares nothing."""
+"""Who is measured. A contestant's turn starts in an empty directory and shares nothing."""
 
 import json
 import os
-import runpy
 import shutil
 import sys
 from abc import ABC, abstractmethod
@@ -13,20 +12,22 @@ from typing import Any
 
 from harness.commands import BENCH, DROP_CACHES, BenchError, Command, run, shell_line
 from harness.trees import make_tree
+from harness.workloads import (
+    FSBENCH,
+    RANDOM_READ,
+    READ,
+    SMALL,
+    SMALL_READ,
+    SMALL_WRITE,
+    TINY,
+    TINY_READ,
+    UNITS,
+    WRITE,
+)
 
-FSBENCH = runpy.run_path(str(BENCH / "fsbench"))
-
-UNITS: dict[str, str] = {name: unit for name, (unit, _, _) in FSBENCH["WORKLOADS"].items()}
-SMALL: int = FSBENCH["SMALL"].size
-TINY: int = FSBENCH["TINY"].size
 LIMITS = ("disk", "fabric")
 PEERS = ("moosefs", "glusterfs", "seaweedfs", "cephfs")
 NAMES = (*LIMITS, "sdk", "loader", "millrace", *PEERS)
-
-WRITE, READ = "seq_write", "seq_read_cold"
-SMALL_WRITE, SMALL_READ = "small_write", "small_read_shuffled_cold"
-TINY_WRITE, TINY_READ = "tiny_write", "tiny_read_shuffled_cold"
-RANDOM_READ, SNAPSHOT_READ = "rand_read_4k_cold", "snapshot_read_shuffled_cold"
 
 STOP_SECONDS = 180
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from harness.contestants import (
+from harness.report import Row
+from harness.rounds import Verdict, at_least
+from harness.workloads import (
     RANDOM_READ,
     READ,
     SMALL,
@@ -13,8 +15,6 @@ from harness.contestants import (
     UNITS,
     WRITE,
 )
-from harness.report import Row
-from harness.rounds import Verdict, at_least
 
 Rows = dict[tuple[str, str], Row]  # By contestant and workload.
 

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from statistics import median
 
-from harness.contestants import (
-    LIMITS,
-    PEERS,
+from harness.contestants import LIMITS, PEERS, Sample
+from harness.workloads import (
     RANDOM_READ,
     READ,
     SMALL,
@@ -17,7 +16,6 @@ from harness.contestants import (
     TINY_WRITE,
     UNITS,
     WRITE,
-    Sample,
 )
 
 # workload: (the workload whose limit bounds it, that one's units for each of its own)
