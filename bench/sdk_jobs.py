@@ -35,6 +35,17 @@ def connect() -> None:
         file.read()
 
 
+def rates(total: int, seconds: float, cpu: float) -> tuple[float, float]:
+    return total / 1e6 / seconds, cpu / (total / 1e9)
+
+
+def timed(move: Callable[[], int]) -> tuple[float, float]:
+    """`move` gives its number of bytes."""
+    cpu, start = FSBENCH["cpu_seconds"](), time.monotonic()
+    total = move()
+    return rates(total, time.monotonic() - start, FSBENCH["cpu_seconds"]() - cpu)
+
+
 def client(verb: str, path: str, size: int, numbers: range, first: int) -> Iterator[None]:
     """Writes or checks these records of a file. Record n has the contents numbered `first` + n."""
 
@@ -68,19 +79,20 @@ def records(verb: str, path: str, size: str, each: str, clients: str) -> tuple[f
     ]
     jobs = [partial(client, verb, path.format(i), int(size), *shares[i]) for i in range(step)]
     counts, seconds, cpu = FSBENCH["run"](jobs, math.inf)
-    total = sum(counts) * int(size)
-    return total / 1e6 / seconds, cpu / (total / 1e9)
+    return rates(sum(counts) * int(size), seconds, cpu)
 
 
 def epoch(path: str, size: str, seed: str = "0") -> tuple[float, float]:
     """The client checks every byte against its writer's checksum."""
     connect()
     dataset = millrace.Dataset(path)
-    cpu, start = FSBENCH["cpu_seconds"](), time.monotonic()
-    files = sum(len(batch) for batch in millrace.Loader(dataset, 400, shuffle=True, seed=int(seed)))
-    seconds, total = time.monotonic() - start, files * int(size)
-    assert files == len(dataset)
-    return total / 1e6 / seconds, (FSBENCH["cpu_seconds"]() - cpu) / (total / 1e9)
+
+    def move() -> int:
+        files = sum(map(len, millrace.Loader(dataset, 400, shuffle=True, seed=int(seed))))
+        assert files == len(dataset)
+        return files * int(size)
+
+    return timed(move)
 
 
 def plain_files(path: str, size: str, seed: str) -> tuple[float, float]:
@@ -99,16 +111,7 @@ def plain_files(path: str, size: str, seed: str) -> tuple[float, float]:
     step = FSBENCH["PROCESSES"]
     jobs = [partial(read, paths[i::step]) for i in range(step)]
     counts, seconds, cpu = FSBENCH["run"](jobs, math.inf)
-    total = sum(counts) * int(size)
-    return total / 1e6 / seconds, cpu / (total / 1e9)
-
-
-def timed(move: Callable[[], int]) -> tuple[float, float]:
-    connect()
-    cpu, start = FSBENCH["cpu_seconds"](), time.monotonic()
-    total = move()
-    seconds = time.monotonic() - start
-    return total / 1e6 / seconds, (FSBENCH["cpu_seconds"]() - cpu) / (total / 1e9)
+    return rates(sum(counts) * int(size), seconds, cpu)
 
 
 def store(source: str, path: str) -> tuple[float, float]:
@@ -123,6 +126,7 @@ def store(source: str, path: str) -> tuple[float, float]:
             file.sync()
         return len(data)
 
+    connect()
     return timed(move)
 
 
@@ -132,6 +136,7 @@ def stream(path: str) -> tuple[float, float]:
         with cast(RawFile, millrace.open(path, "rb", buffering=0)) as file:
             return sum(iter(lambda: file.readinto(buffer), 0))
 
+    connect()
     return timed(move)
 
 
