@@ -3,8 +3,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "cli/command.h"
-#include "cli/secret_output.h"
 #include "cli/terminal.h"
+#include "client/admin/secret_output.h"
 #include "common/cluster_config.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -71,7 +71,7 @@ absl::Status InitCluster(const InitFlags& flags) {
   if (std::ranges::any_of(flags.etcd, [](const auto& url) { return url.starts_with("http:"); })) {
     PrintWarning("without TLS, whoever reaches etcd can read and change all metadata");
   }
-  PrintSecret(
+  admin::PrintSecret(
       "# A Millrace cluster, with its key. Keep this file secret, and keep a copy: the data "
       "cannot\n"
       "# be served without it. Clients get files of their own from `millrace token create`.\n" +

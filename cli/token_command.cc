@@ -10,10 +10,11 @@
 #include "cli/client_options.h"
 #include "cli/command.h"
 #include "cli/json.h"
-#include "cli/secret_output.h"
 #include "cli/terminal.h"
 #include "cli/users.h"
 #include "client/admin/administrator.h"
+#include "client/admin/secret_output.h"
+#include "client/admin/tokens.h"
 #include "client/path_walk.h"
 #include "common/text.h"
 #include "common/trust/token.h"
@@ -76,14 +77,12 @@ absl::Status CreateToken(const TokenFlags& flags, const std::string& cluster) {
     return UsageError("a token's name must be printable, and not " + Quote(*flags.name));
   }
   ASSIGN_OR_RETURN(const ClusterConfig config, ClusterConfig::Load(cluster));
-  ASSIGN_OR_RETURN(const ClusterKey key, config.Key());
-  proto::AdminRequest request;
-  ASSIGN_OR_RETURN(*request.mutable_add_token(), DescribeToken(flags, cluster));
-  const std::string token = MakeToken(key, request.add_token().claims());
-  if (token.size() > kMaxTokenBytes) return Error(E2BIG, "the user is in too many groups");
-  RETURN_IF_ERROR(admin::Administrator(config).Ask(request).status());
-  PrintSecret(absl::StrCat("# The token ", Quote(request.add_token().name()),
-                           ". Keep this file secret.\n", config.WithToken(token).ToString()));
+  RETURN_IF_ERROR(config.Key().status());
+  ASSIGN_OR_RETURN(const proto::TokenRecord record, DescribeToken(flags, cluster));
+  ASSIGN_OR_RETURN(const std::string token, admin::IssueToken(config, record));
+  admin::PrintSecret(absl::StrCat("# The token ", Quote(record.name()),
+                                  ". Keep this file secret.\n",
+                                  config.WithToken(token).ToString()));
   return absl::OkStatus();
 }
 
@@ -135,9 +134,7 @@ absl::Status RevokeToken(const TokenFlags& flags, const std::string& cluster) {
   if (Printable(flags.revoked_name) != flags.revoked_name) {
     return Error(ENOENT, "there is no token named " + Quote(flags.revoked_name));
   }
-  proto::AdminRequest request;
-  request.set_revoke_token(flags.revoked_name);
-  RETURN_IF_ERROR(admin::Administrator(config).Ask(request).status());
+  RETURN_IF_ERROR(admin::RevokeToken(config, flags.revoked_name));
   std::cout << "Revoked " << flags.revoked_name << ".\n";
   return absl::OkStatus();
 }

@@ -7,7 +7,7 @@
 #include <iostream>
 #include <string_view>
 
-namespace millrace::cli {
+namespace millrace::admin {
 
 // A shell's `>` makes a file that everybody may read, so this first takes that back.
 inline void PrintSecret(std::string_view text) {
@@ -17,4 +17,4 @@ inline void PrintSecret(std::string_view text) {
   std::cout << text;
 }
 
-}  // namespace millrace::cli
+}  // namespace millrace::admin
