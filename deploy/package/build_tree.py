@@ -14,6 +14,8 @@ BIN = Path(shutil.which("millrace") or "millrace").parent.parent
 
 COMMANDS = [BIN / "cli/millrace", BIN / "metad/millrace-metad", BIN / "stored/millrace-stored"]
 PROGRAMS = [*COMMANDS, BIN / "client/relay/millrace-relay"]
+# For the container image, and so only in the .deb.
+CSI_DRIVER = BIN / "csi/millrace-csi"
 
 
 def output_of(*command: str | Path) -> str:

@@ -14,7 +14,7 @@ import bundle
 import completion
 import licences
 import sdk_files
-from build_tree import BIN, COMMANDS, HERE, PROGRAMS, ROOT, output_of, tool, version
+from build_tree import BIN, COMMANDS, CSI_DRIVER, HERE, PROGRAMS, ROOT, output_of, tool, version
 
 MOUNT_HELPERS = ["mount.millrace", "mount.fuse.millrace"]
 
@@ -26,10 +26,10 @@ def _place(path: Path) -> Path:
 
 def _lay_out(usr: Path, work: Path) -> bundle.Bundle:
     home = usr / "lib/millrace"
-    files = {program: home / program.name for program in PROGRAMS}
+    files = {program: home / program.name for program in [*PROGRAMS, CSI_DRIVER]}
     files[BIN / "deploy/package/libmillrace.so"] = home / sdk_files.LIBRARY
     bundled = bundle.make(files, home, work, sdk_files.is_shared)
-    for command in COMMANDS:
+    for command in [*COMMANDS, CSI_DRIVER]:
         _place(usr / "bin" / command.name).symlink_to(f"../lib/millrace/{command.name}")
     for name in MOUNT_HELPERS:
         _place(usr / "sbin" / name).symlink_to("../bin/millrace")

@@ -64,6 +64,20 @@ def test_runs_under_any_prefix(make_root):
     )
 
 
+def test_has_the_csi_driver(make_root):
+    script = """
+        dpkg -i *.deb
+        millrace init --metad 127.0.0.1 >cluster.toml
+        millrace-csi node-key --cluster cluster.toml >node.toml
+        export CSI_ENDPOINT=unix:///srv/csi.sock
+        millrace-csi node --name gpu1 --key node.toml --mounter /srv/mounter.sock &
+        until millrace-csi probe; do kill -0 $!; done
+        kill $! && wait $!
+        stat --format=%a node.toml
+    """
+    assert make_root(*DEPENDENCIES, *COMPILERS).run(script).endswith("\n600\n")
+
+
 def test_installs_and_removes(make_root):
     root = make_root(*DEPENDENCIES, *COMPILERS)
     root.run("dpkg -i *.deb; dpkg -i *.deb" + ROUND_TRIP + "millrace down cluster")
