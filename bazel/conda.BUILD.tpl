@@ -121,7 +121,7 @@ cc_library(
 
 cc_library(
     name = "prometheus",
-    linkopts = ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"],
+    linkopts = ["-lprometheus-cpp-core"],
 )
 
 cc_library(
@@ -153,4 +153,4 @@ cc_library(
 )
 
 # Header-only.
-[cc_library(name = name) for name in ["cli11", "json", "toml"]]
+[cc_library(name = name) for name in ["cli11", "httplib", "json", "toml"]]

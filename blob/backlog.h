@@ -24,16 +24,17 @@ class Backlog {
     waiting_ += bytes + kCallBytes;
   }
 
-  // Only a call that was answered tells of the pace.
-  void End(size_t bytes, absl::Time now, bool answered) {
+  // Only a call that was answered tells of the pace. Gives the time since the last progress.
+  absl::Duration End(size_t bytes, absl::Time now, bool answered) {
     const std::scoped_lock lock(mutex_);
     waiting_ -= bytes + kCallBytes;
     const absl::Duration took = now - std::exchange(last_progress_, now);
-    if (!answered) return;
+    if (!answered) return took;
     const auto size = static_cast<double>(bytes + kCallBytes);
     const double kept = std::max(0.0, 1 - (size / kMemoryBytes));
     bytes_ = (bytes_ * kept) + size;
     seconds_ = (seconds_ * kept) + absl::ToDoubleSeconds(took);
+    return took;
   }
 
   size_t waiting_bytes() const {

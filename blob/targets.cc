@@ -14,6 +14,8 @@
 #include "common/trust/token.h"
 #include "common/warning.h"
 #include "proto/chunks.pb.h"
+#include "proto/activity.pb.h"
+#include "common/load.h"
 
 namespace millrace::blob {
 namespace {
@@ -138,9 +140,13 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
     std::move(done)(caller.ok() ? absent : caller.status(), proto::ChunkReply::default_instance());
     return;
   }
-  const size_t bytes = data.length;
   const fabric::Address address = target->second.AddressFor(client_);
-  target->second.backlog.Begin(bytes, Clock::Real().Now());
+  const Sent sent{.target = id,
+                  .port = address.port,
+                  .bytes = data.length,
+                  .at = Clock::Real().Now(),
+                  .waits_for_s3 = request.has_read_tier() || request.has_search_tier()};
+  target->second.backlog.Begin(sent.bytes, sent.at);
   if (pass_ != nullptr) *request.mutable_pass() = *pass_;
   lock.unlock();
   if (options_.signer != nullptr) GrantAll(*options_.signer, request);
@@ -149,7 +155,7 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
   request.set_cluster(options_.cluster);
   request.set_target(id.value());
   request.set_background(options_.background);
-  auto finish = [this, id, bytes, port = address.port,
+  auto finish = [this, sent,
                  done = std::move(done)](absl::StatusOr<std::string_view> answer) mutable {
     proto::ChunkReply reply;
     absl::Status status = answer.status();
@@ -162,23 +168,32 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
     const int code = ErrnoOf(status);
     const bool healthy = status.ok() || (answer.ok() && (code == ENOSPC || code == EACCES));
     const bool queue_full = !answer.ok() && ErrnoOf(status) == EAGAIN;
-    NoteOutcome(id, port, bytes, healthy || queue_full ? absl::OkStatus() : status);
+    NoteOutcome(sent, healthy || queue_full ? absl::OkStatus() : status);
     if (!status.ok() && (answer.ok() || ErrnoOf(status) != kRelayEnded)) {
       status =
-          Error(healthy ? code : EHOSTUNREACH, absl::StrCat(Label(id), ": ", status.message()));
+          Error(healthy ? code : EHOSTUNREACH, absl::StrCat(Label(sent.target), ": ", status.message()));
     }
     std::move(done)(status, reply);
   };
-  // The target itself waits for S3.
-  if (request.has_read_tier() || request.has_search_tier()) attempt = kMaxDoublings;
+  if (sent.waits_for_s3) attempt = kMaxDoublings;
   (*caller)->Call(address, request.SerializeAsString(), std::move(data),
                   options_.patience * (1 << std::min(attempt, kMaxDoublings)), std::move(finish));
 }
 
-void Targets::NoteOutcome(TargetId id, uint16_t port, size_t bytes, const absl::Status& failure) {
+void Targets::NoteOutcome(const Sent& sent, const absl::Status& failure) {
+  const TargetId id = sent.target;
+  const absl::Time now = Clock::Real().Now();
   std::shared_lock shared(mutex_);
   Target& target = targets_.at(id);
-  target.backlog.End(bytes, Clock::Real().Now(), /*answered=*/failure.ok());
+  const absl::Duration busy = target.backlog.End(sent.bytes, now, /*answered=*/failure.ok());
+  if (Tally& tally = target.tally; !failure.ok()) {
+    ++tally.failures;
+  } else if (!sent.waits_for_s3) {
+    tally.bytes += sent.bytes;
+    tally.wait_micros += absl::ToInt64Microseconds(now - sent.at);
+    tally.busy_micros += std::max<int64_t>(absl::ToInt64Microseconds(busy), 0);
+    ++tally.calls;
+  }
   if (failure.ok() && !target.suspect) return;
   shared.unlock();
   std::unique_lock lock(mutex_);
@@ -186,7 +201,7 @@ void Targets::NoteOutcome(TargetId id, uint16_t port, size_t bytes, const absl::
   // workers.
   target.keeps_to_first |=
       !failure.ok() &&
-      std::ranges::count(std::span(target.addresses).subspan(1), port, &fabric::Address::port) != 0;
+      std::ranges::count(std::span(target.addresses).subspan(1), sent.port, &fabric::Address::port) != 0;
   if (closing_ || std::exchange(target.suspect, !failure.ok()) == !failure.ok()) return;
   target.next_ping = Clock::Real().Now() + kPingInterval;
   lock.unlock();
@@ -322,6 +337,27 @@ Targets::Description Targets::Describe(TargetId id) const {
 std::string Targets::Label(TargetId id) const {
   const std::string name = Describe(id).name;
   return absl::StrCat("target ", id.value(), name.empty() ? "" : " " + Quote(name));
+}
+
+void Targets::Report(proto::Activity& activity) {
+  const std::shared_lock lock(mutex_);
+  std::vector<TargetId> used;
+  for (const auto& [id, target] : targets_) {
+    if (target.tally.calls != 0 || target.tally.failures != 0) used.push_back(id);
+  }
+  const uint32_t first = last_reported_ + 1;
+  std::ranges::sort(used, {}, [&](TargetId id) { return id.value() - first; });  // It wraps round.
+  for (const TargetId id : used | std::views::take(kMaxTargetsInReport)) {
+    Tally& tally = targets_.at(id).tally;
+    proto::Activity::Target& entry = *activity.add_targets();
+    entry.set_id(last_reported_ = id.value());
+    proto::Load& load = *entry.mutable_load();
+    load.set_operations(tally.calls.exchange(0));
+    load.set_errors(tally.failures.exchange(0));
+    load.set_read_bytes(tally.bytes.exchange(0));
+    load.set_wait_us(tally.wait_micros.exchange(0));
+    load.set_busy_us(tally.busy_micros.exchange(0));
+  }
 }
 
 void Targets::ReportBadChunk(BlobId blob, uint32_t chunk, TargetId target,

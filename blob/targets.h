@@ -29,6 +29,7 @@
 #include "fabric/caller.h"
 
 namespace millrace::proto {
+class Activity;
 class ChunkReply;
 class ChunkRequest;
 class Pass;
@@ -108,9 +109,30 @@ class Targets {
   Description Describe(TargetId id) const;
   std::string Label(TargetId id) const;  // For messages.
 
+  // Adds the calls since the last report. Targets beyond its limit have their turn in the next.
+  void Report(proto::Activity& activity);
+
   void ReportBadChunk(BlobId blob, uint32_t chunk, TargetId target, const Grant& grant) const;
 
  private:
+  // Calls that have not been reported. All but `failures` are of those that were answered.
+  struct Tally {
+    std::atomic<uint64_t> calls = 0;
+    std::atomic<uint64_t> failures = 0;
+    std::atomic<uint64_t> bytes = 0;
+    std::atomic<uint64_t> wait_micros = 0;
+    std::atomic<uint64_t> busy_micros = 0;
+  };
+
+  // A call that is under way.
+  struct Sent {
+    TargetId target;
+    uint16_t port = 0;
+    size_t bytes = 0;
+    absl::Time at;
+    bool waits_for_s3 = false;  // Its time then says nothing of the target.
+  };
+
   struct Target {
     bool is_healthy() const { return !suspect && description.up; }
     const fabric::Address& AddressFor(size_t client) const;
@@ -122,6 +144,7 @@ class Targets {
     bool pinging = false;
     absl::Time next_ping;
     Backlog backlog;
+    Tally tally;
   };
 
   // Close waits until every one of these has gone.
@@ -133,7 +156,7 @@ class Targets {
 
   absl::StatusOr<CallerUse> GetCaller();
   absl::Status Open();
-  void NoteOutcome(TargetId id, uint16_t port, size_t bytes, const absl::Status& failure);
+  void NoteOutcome(const Sent& sent, const absl::Status& failure);
   void PingSuspects();
 
   const Options options_;
@@ -141,6 +164,7 @@ class Targets {
   std::mutex opening_;  // Opening may wait for a thread that calls Update. Taken before mutex_.
   const size_t client_ = absl::HashOf(this, getpid());  // Spreads clients over a target's workers.
   std::atomic<size_t> turn_ = client_;
+  std::atomic<uint32_t> last_reported_ = 0;
 
   // Calls share it. Only news of a target's address or health takes it alone.
   mutable std::shared_mutex mutex_;

@@ -93,6 +93,7 @@ Command SyncCommand();
 Command TargetCommand();
 Command TierCommand();
 Command TokenCommand();
+Command TopCommand();
 Command UmountCommand();
 Command UpCommand();
 Command WarmCommand();

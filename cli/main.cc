@@ -25,7 +25,7 @@ Command Program() {
           "millrace up ~/cluster\n"
           "mkdir ~/data && millrace mount ~/data --cluster ~/cluster",
       .subcommands = {UpCommand(),     DownCommand(),     MountCommand(),  UmountCommand(),
-                      StatusCommand(), SnapshotCommand(), CloneCommand(),  SyncCommand(),
+                      StatusCommand(), TopCommand(), SnapshotCommand(), CloneCommand(),  SyncCommand(),
                       LayoutCommand(), LocateCommand(),   QuotaCommand(),  TargetCommand(),
                       NodeCommand(),   FsckCommand(),     MetaCommand(),   InitCommand(),
                       JoinCommand(),   TokenCommand(),    DoctorCommand(), BenchCommand(),

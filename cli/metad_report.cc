@@ -17,9 +17,9 @@ std::vector<MetadReport> ReportMetads(const ClusterConfig& config, const Leader*
     MetadReport& metad = metads.emplace_back("", config.metads[i].ToString(), "unreachable");
     if (leader != nullptr && leader->address.ToString() == metad.address) {
       metad = {leader->status.metad_name(), metad.address, "leader",
-               leader->status.metad_version()};
+               leader->status.metad_version(), leader->status.metad_metrics()};
     } else if (i < states.size() && states[i].ok()) {
-      metad = {states[i]->name(), metad.address, "standby", states[i]->version(),
+      metad = {states[i]->name(), metad.address, "standby", states[i]->version(), states[i]->metrics(),
                states[i]->trouble()};
       if (leader == nullptr && states[i]->leads()) metad.role = "leader";
     } else if (i < states.size()) {
@@ -47,7 +47,7 @@ Json::Array MetadsJson(const std::vector<MetadReport>& metads) {
     all.emplace_back(Json::Object{{"name", if_any(metad.name)},
                                   {"role", metad.role},
                                   {"address", metad.address},
-                                  {"metrics", nullptr},
+                                  {"metrics", MetricsJson(metad.metrics)},
                                   {"version", VersionJson(metad.version)},
                                   {"trouble", if_any(metad.trouble)}});
   }

@@ -14,6 +14,7 @@ struct MetadReport {
   std::string address;
   std::string role;  // "leader", "standby" or "unreachable".
   std::string version = {};
+  std::string metrics = {};  // HOST:PORT.
   std::string trouble = {};  // What keeps one of several from taking over.
 };
 

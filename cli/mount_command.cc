@@ -12,6 +12,7 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "fuse/mount.h"
+#include "cli/local/child.h"
 
 namespace millrace::cli {
 namespace {
@@ -27,12 +28,20 @@ struct MountFlags {
   std::optional<uint32_t> ready_fd;
   std::optional<std::string> cache_dir;
   std::optional<uint64_t> cache_size;
+  std::optional<std::string> metrics;
+  std::optional<std::string> log_format;
+  std::optional<std::string> log_file;
 };
 
 absl::Status Serve(const MountFlags& flags, const fs::path& mountpoint,
                    const std::string& cluster) {
-  InitDaemon("mount");
+  LogOptions log{.file = flags.log_file.value_or("")};
+  ASSIGN_OR_RETURN(log.format, ParseLogFormat(flags.log_format.value_or("text")));
+  RETURN_IF_ERROR(InitDaemon("mount", log));
   fuse::MountOptions options;
+  if (flags.metrics) {
+    ASSIGN_OR_RETURN(options.metrics, monitoring::ParseAddress(*flags.metrics));
+  }
   options.mountpoint = mountpoint;
   options.subdir = flags.subdir.value_or("/");
   options.read_only = flags.read_only;
@@ -55,7 +64,13 @@ absl::Status ServeInBackground(const MountFlags& flags, const fs::path& mountpoi
     words.push_back(absl::StrCat("--cache-size=", *flags.cache_size));
   }
   for (const std::string& option : flags.options) words.push_back("-o" + option);
-  ASSIGN_OR_RETURN(UniqueFd log, OpenMountLog(mountpoint));
+  if (flags.metrics) words.push_back("--metrics=" + *flags.metrics);
+  if (flags.log_format) words.push_back("--log-format=" + *flags.log_format);
+  ASSIGN_OR_RETURN(UniqueFd log,
+                   flags.log_file ? OpenLog(*flags.log_file) : OpenMountLog(mountpoint));
+  std::error_code error;
+  const fs::path log_path = fs::read_symlink(absl::StrCat("/proc/self/fd/", log.get()), error);
+  if (fs::is_regular_file(log_path, error)) words.push_back("--log-file=" + log_path.native());
   return MountInBackground(mountpoint, std::move(words), std::move(log));
 }
 
@@ -74,6 +89,9 @@ absl::Status Mount(const MountFlags& flags, const std::string& cluster_flag) {
   if (flags.cache_dir == "") return UsageError("--cache-dir must name a directory");
   if (flags.cache_size && *flags.cache_size < cache::kMinCapacity) {
     return UsageError("--cache-size must be at least " + FormatSize(cache::kMinCapacity));
+  }
+  if (const auto address = monitoring::ParseAddress(flags.metrics.value_or("none")); !address.ok()) {
+    return UsageError(WithContext(address.status(), "--metrics").message());
   }
   ASSIGN_OR_RETURN(const std::string cluster, FindCluster(cluster_flag));
   const absl::StatusOr<fs::path> mountpoint = ResolveMountpoint(flags.mountpoint);
@@ -117,6 +135,13 @@ Command MountCommand() {
                Text{&flags->cache_dir}},
               {"--cache-size SIZE", "How much of the drive that may take",
                Size{&flags->cache_size}},
+              {"--metrics HOST:PORT",
+               "Where to serve /metrics, /healthz and /readyz, or none (default: 127.0.0.1:0)",
+               Text{&flags->metrics}},
+              {"--log-format FORMAT", "text or json (default: text)",
+               Text{&flags->log_format, {"text", "json"}}},
+              {"--log-file FILE", "Log there. It is rotated at 16M, and four old ones are kept",
+               Text{&flags->log_file}},
           },
       .run = [flags](const std::string& cluster) { return Mount(*flags, cluster); },
   };

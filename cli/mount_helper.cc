@@ -17,6 +17,7 @@
 #include "cli/terminal.h"
 #include "common/cluster_config.h"
 #include "common/error.h"
+#include "absl/strings/str_replace.h"
 
 namespace millrace::cli {
 namespace {
@@ -28,7 +29,8 @@ constexpr std::string_view kHelperUsage =
     R"(Usage: mount.millrace CLUSTER MOUNTPOINT [-fnsv] [-o OPTIONS]
 
 mount(8) runs this for the type millrace. CLUSTER is a client configuration file.
-OPTIONS are ro, subdir=PATH, cache_dir=D, cache_size=SIZE, and those of `millrace mount -o`.
+OPTIONS are ro, subdir=PATH, cache_dir=D, cache_size=SIZE, metrics=HOST:PORT,
+log_format=FORMAT, log_file=FILE, and those of `millrace mount -o`.
 
 Example, in /etc/fstab:
   /etc/millrace/client.toml /mnt/data millrace _netdev,nofail 0 0
@@ -41,6 +43,10 @@ constexpr auto kIdleOptions = std::to_array<std::string_view>(
      "group",     "comment",    "atime",       "diratime",      "nodiratime",
      "relatime",  "norelatime", "strictatime", "nostrictatime", "lazytime",
      "nolazytime"});
+
+// Each stands for the flag of the same name.
+constexpr auto kFlagOptions = std::to_array<std::string_view>(
+    {"cache_dir", "cache_size", "metrics", "log_format", "log_file"});
 
 // What -s lets through.
 constexpr auto kKnownOptions = std::to_array<std::string_view>(
@@ -108,8 +114,8 @@ std::vector<std::string> MountCommandLine(const HelperCall& call) {
       read_only = word == "ro";
     } else if (key == "subdir") {
       subdir = word.substr(std::min(word.size(), key.size() + 1));
-    } else if (key == "cache_dir" || key == "cache_size") {
-      words.insert(words.end(), {key == "cache_dir" ? "--cache-dir" : "--cache-size",
+    } else if (std::ranges::count(kFlagOptions, key) != 0) {
+      words.insert(words.end(), {"--" + absl::StrReplaceAll(key, {{"_", "-"}}),
                                  word.substr(std::min(word.size(), key.size() + 1))});
     } else if (!idle && (!call.sloppy || std::ranges::count(kKnownOptions, key) != 0)) {
       words.push_back("-o" + word);

@@ -115,7 +115,8 @@ Json ClientsJson(const Report& report) {
         Json::Object{{"id", client.id()},
                      {"description", client.description()},
                      {"version", VersionJson(client.version())},
-                     {"token", client.token().empty() ? Json(nullptr) : Json(client.token())}});
+                     {"metrics", MetricsJson(client.metrics())},
+{"token", client.token().empty() ? Json(nullptr) : Json(client.token())}});
   }
   return clients;
 }

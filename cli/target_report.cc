@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "common/host_port.h"
 #include "common/text.h"
+#include "common/monitoring/endpoint.h"
 
 namespace millrace::cli {
 namespace {
@@ -24,6 +25,7 @@ std::string TargetState(const proto::ClusterStatus::Target& target) {
   std::string state = target.info().up() ? "up" : "down";
   if (target.stage() != proto::STAGE_ACTIVE) state += "," + StageName(target.stage());
   if (target.failing()) state += ",failing";
+  if (target.slow()) state += ",slow";
   if (target.paused()) state += ",paused";
   return state;
 }
@@ -32,6 +34,10 @@ std::string TargetState(const proto::ClusterStatus::Target& target) {
 
 Json VersionJson(const std::string& version) {
   return version.empty() ? Json(nullptr) : Json(version);
+}
+
+Json MetricsJson(const std::string& address) {
+  return address.empty() ? Json(nullptr) : Json(monitoring::UrlOf(address));
 }
 
 std::string VersionText(const std::string& version) { return version.empty() ? "-" : version; }
@@ -47,12 +53,14 @@ Json::Array TargetsJson(const proto::ClusterStatus& status) {
                                       {"state", info.up() ? "up" : "down"},
                                       {"stage", StageName(target.stage())},
                                       {"failing", target.failing()},
-                                      {"paused", target.paused()},
+                                      {"slow", target.slow()},
+{"paused", target.paused()},
                                       {"used_bytes", target.used_bytes()},
                                       {"capacity_bytes", target.capacity_bytes()},
                                       {"provider", info.address().provider()},
                                       {"address", TargetAddress(info)},
-                                      {"version", VersionJson(target.version())}});
+                                      {"metrics", MetricsJson(target.metrics())},
+{"version", VersionJson(target.version())}});
   }
   return targets;
 }

@@ -10,6 +10,7 @@ namespace millrace::cli {
 
 // A version is empty if it is not known.
 Json VersionJson(const std::string& version);
+Json MetricsJson(const std::string& address);  // Its URL, or null.
 std::string VersionText(const std::string& version);
 
 Json::Array TargetsJson(const proto::ClusterStatus& status);

@@ -15,19 +15,6 @@
 #include "common/text.h"
 
 namespace millrace::cli {
-namespace {
-
-bool IsPrintable(std::string_view text) {
-  // Quote escapes these three too, though they are harmless.
-  const std::string rest = absl::StrReplaceAll(text, {{"\"", "."}, {"'", "."}, {"\\", "."}});
-  return Quote(rest).size() == rest.size() + 2;
-}
-
-}  // namespace
-
-std::string Printable(std::string_view text) {
-  return IsPrintable(text) ? std::string(text) : Quote(text);
-}
 
 std::string ShellWord(std::string_view word) {
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/.-_+", c); };

@@ -9,14 +9,12 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "common/printable.h"
 
 namespace millrace::cli {
 
 // Returns to the start of the terminal's line, and clears it.
 inline constexpr std::string_view kEraseLine = "\r\x1b[K";
-
-// `text` itself if a terminal can show it safely, and otherwise Quote(text).
-std::string Printable(std::string_view text);
 
 // `word` as one would type it to a shell.
 std::string ShellWord(std::string_view word);

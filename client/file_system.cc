@@ -10,6 +10,7 @@
 #include "common/error.h"
 #include "common/permission.h"
 #include "common/trust/token.h"
+#include "client/jobs/job_name.h"
 
 namespace millrace::client {
 namespace {
@@ -60,6 +61,7 @@ FileSystem::FileSystem(ClusterConfig config, const ClientOptions& options, Obser
             .allocations = allocations_,
             .write_behind = write_behind_,
             .read_ahead = read_ahead_,
+            .job = job_,
             .timeout = options.timeout,
             .cache = node_cache_.get()},
       catalog_(path_, cache_, {options.manifest_cache_directory, options.manifest_cache_bytes}),
@@ -94,10 +96,17 @@ blob::Targets::Options FileSystem::TargetsOptions(blob::Targets::OpenCaller open
 }
 
 Session::Options FileSystem::SessionOptions(StreamOpener open_stream, Observers& observers) {
+  auto report_jobs = std::move(observers.report_jobs);
+  if (!report_jobs) {
+    report_jobs = [this, name = OwnJobName()](proto::Activity& activity) {
+      AddJob(name, job_.Take(), activity);
+    };
+  }
   return {
       .cluster = config_.id,
       .metads = config_.metads,
       .token = config_.TokenToShow(),
+      .metrics = observers.metrics,
       .open_stream = open_stream ? std::move(open_stream) : SocketStreams(config_.certificate),
       .list_open_files = [this](bool anyway) { return open_files_.List(anyway); },
       .on_target = [this](const proto::TargetInfo& target) { targets_.Update(target); },
@@ -105,6 +114,10 @@ Session::Options FileSystem::SessionOptions(StreamOpener open_stream, Observers&
       .on_unlocked = [this](InodeId inode) { lock_waiters_.Wake(inode); },
       .on_renewal = [this] { allocations_.Prune(); },
       .on_sparse_packs = [this] { repacker_.Wake(); },
+      .report_activity = [this, report_jobs](proto::Activity& activity) {
+        report_jobs(activity);
+        targets_.Report(activity);
+      },
       .on_dropped = std::move(observers.on_dropped),
       .copies_lapse = std::move(observers.copies_lapse),
   };

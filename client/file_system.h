@@ -33,6 +33,10 @@ class FileSystem {
     std::function<void(const Cache::Dropped&)> on_dropped;
     std::function<absl::Time(InodeId lease)> copies_lapse;  // As in Session::Options.
     OpenFiles::OnWritten on_written;
+
+    // For a client that works for other processes: their jobs, in place of its own.
+    std::function<void(proto::Activity&)> report_jobs;
+    std::string metrics;  // As in proto::Hello.
   };
 
   // For a relay, and for tests that inject faults. The defaults are a socket and libfabric.
@@ -127,6 +131,7 @@ class FileSystem {
   const bool read_only_;  // By its token. metad would say so only when a write is committed.
   const bool shares_memory_;
   const std::function<bool()> interrupted_;  // For closing, which has no caller's context.
+  JobMeter job_;
   Cache cache_;
   blob::MemoryBudget write_behind_;
   blob::MemoryBudget read_ahead_;

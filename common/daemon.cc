@@ -1,6 +1,5 @@
 #include "common/daemon.h"
 
-#include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -12,7 +11,6 @@
 #include <cstring>
 #include <string_view>
 
-#include "absl/log/initialize.h"
 #include "common/unique_fd.h"
 
 namespace millrace {
@@ -44,11 +42,7 @@ void NotifySystemd(std::string_view state) {
 
 }  // namespace
 
-void InitDaemon(const std::string& name) {
-  absl::InitializeLog();
-  spdlog::set_default_logger(spdlog::stderr_logger_mt(name));
-  spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%e%z %l %n: %v");
-
+absl::Status InitDaemon(const std::string& name, const LogOptions& log) {
   std::signal(SIGPIPE, SIG_IGN);
   const sigset_t signals = StopSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
@@ -57,6 +51,7 @@ void InitDaemon(const std::string& name) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
+  return StartLog(name, log);
 }
 
 void ReportReady(int fd) {

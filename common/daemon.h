@@ -3,11 +3,14 @@
 
 #include <string>
 
+#include "absl/status/status.h"
+#include "common/log.h"
+
 namespace millrace {
 
-// Call first, before any thread exists. It sends the log to standard error, ignores SIGPIPE,
-// raises the limit on open files, and holds back the signals that AwaitStopSignal waits for.
-void InitDaemon(const std::string& name);
+// Call first, before any thread exists. It starts the log, ignores SIGPIPE, raises the limit on
+// open files, and holds back the signals that AwaitStopSignal waits for.
+absl::Status InitDaemon(const std::string& name, const LogOptions& log = {});
 
 // Tells whoever started this process that it serves, by writing a line to `fd` and closing it.
 // A negative `fd` stands for nobody.

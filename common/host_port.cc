@@ -36,6 +36,11 @@ std::string HostPort::ToString() const {
                                       : absl::StrCat(host, ":", port);
 }
 
+std::string AddressOrNothing(std::string_view text) {
+  constexpr size_t kLongest = 300;
+  return std::string(text.size() <= kLongest && HostPort::Parse(text).ok() ? text : "");
+}
+
 bool HostPort::IsLoopback() const {
   in_addr v4{};
   in6_addr v6{};

@@ -20,4 +20,7 @@ struct HostPort {
   uint16_t port = 0;
 };
 
+// `text` if it is HOST:PORT of a sensible length, and otherwise an empty string.
+std::string AddressOrNothing(std::string_view text);
+
 }  // namespace millrace

@@ -1,17 +1,21 @@
 #include "common/warning.h"
 
 #include <pthread.h>
-#include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 
 #include "absl/base/no_destructor.h"
 #include "common/clock.h"
+#include "common/flood_gate.h"
 
 namespace millrace {
 namespace {
+
+std::atomic<bool> warnings_go_to_log = false;
 
 class WarningLog {
  public:
@@ -28,25 +32,24 @@ class WarningLog {
 
   void Write(std::string_view message) {
     const std::scoped_lock lock(mutex_);
-    if (const absl::Time now = Clock::Real().Now(); now - second_ >= absl::Seconds(1)) {
-      if (lines_ > kLinesPerSecond) logger_.warn("{} lines left out", lines_ - kLinesPerSecond);
-      second_ = now;
-      lines_ = 0;
-    }
-    if (++lines_ <= kLinesPerSecond) logger_.warn("{}", message);
+    const absl::Time now = Clock::Real().Now();
+    for (const std::string& summary : gate_.TakeSummaries(now)) logger_.warn("{}", summary);
+    if (gate_.Admit(message, now)) logger_.warn("{}", message);
   }
 
  private:
-  static constexpr int kLinesPerSecond = 10;
-
   std::mutex mutex_;
   spdlog::logger logger_{"millrace", std::make_shared<spdlog::sinks::stderr_sink_mt>()};
-  absl::Time second_;  // Guarded by mutex_.
-  int lines_ = 0;      // Guarded by mutex_.
+  FloodGate gate_;  // Guarded by mutex_.
 };
 
 }  // namespace
 
-void Warn(std::string_view message) { WarningLog::Get().Write(message); }
+void Warn(std::string_view message) {
+  if (warnings_go_to_log) return spdlog::warn("{}", message);
+  WarningLog::Get().Write(message);
+}
+
+void SendWarningsToLog() { warnings_go_to_log = true; }
 
 }  // namespace millrace

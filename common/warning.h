@@ -6,7 +6,10 @@
 
 namespace millrace {
 
-// At most ten lines a second are written; the next one says how many were left out.
+// Floods are cut short, as FloodGate says.
 void Warn(std::string_view message);
+
+// For our own daemons: from now on, warnings go to spdlog's default logger.
+void SendWarningsToLog();
 
 }  // namespace millrace

@@ -88,7 +88,7 @@ absl::Status PrintNodeKey(const std::string& cluster_name) {
 absl::Status Run(const std::string& command, const Flags& flags) {
   if (command == "node-key") return PrintNodeKey(flags.cluster);
   if (command == "probe") return Probe(flags.socket);
-  InitDaemon("csi-" + command);
+  RETURN_IF_ERROR(InitDaemon("csi-" + command));
   if (command == "node") return ServeNode(flags.socket, flags.node);
   if (command == "mounter") return ServeMounter(flags.socket, flags.mount_flags);
   ASSIGN_OR_RETURN(const ClusterConfig cluster, ClusterConfig::Load(flags.cluster));

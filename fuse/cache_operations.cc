@@ -57,7 +57,7 @@ void GetCacheXattr(fuse_req_t raw, fuse_ino_t id, const char* name, size_t room)
   if (id != NodeIds::kCacheChannel && name != cache::kStatsXattr) {
     return usual.getxattr(raw, id, name, room);
   }
-  Request request(raw);
+  Request request(raw, Operation::kCache);
   request.Serve([&] {
     if (id == NodeIds::kCacheChannel) return Error(ENODATA);
     // Its counts may gain digits between the question for its size and that for its value.
@@ -71,7 +71,7 @@ void GetCacheXattr(fuse_req_t raw, fuse_ino_t id, const char* name, size_t room)
 
 void OpenChannel(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
   if (id != NodeIds::kCacheChannel) return usual.open(raw, id, info);
-  Request request(raw);
+  Request request(raw, Operation::kCache);
   request.Serve([&] {
     if ((info->flags & O_ACCMODE) != O_RDONLY) return Error(EACCES);
     // The mount fetches with its own pass, so it does that only for those who may have a token.
@@ -95,7 +95,7 @@ void ReleaseChannel(fuse_req_t raw, fuse_ino_t id, fuse_file_info* info) {
 void AskCache(fuse_req_t raw, fuse_ino_t id, unsigned command, void* /*argument*/,
               fuse_file_info* info, unsigned /*flags*/, const void* input, size_t input_size,
               size_t /*output_size*/) {
-  Request request(raw);
+  Request request(raw, Operation::kCache);
   request.Serve([&]() -> absl::Status {
     cache::Exchange exchange{};
     if (id != NodeIds::kCacheChannel || command != cache::kAskIoctl ||

@@ -46,7 +46,7 @@ void ReplyBytes(fuse_req_t raw, const client::Bytes& bytes) {
 }
 
 void Read(fuse_req_t raw, fuse_ino_t, size_t size, off_t offset, fuse_file_info* info) {
-  Request request(raw);
+  Request request(raw, Operation::kRead);
   request.Serve([&]() -> absl::Status {
     Opened& opened = Mounted::Of(*info);
     Patience& patience = request.context().patience;
@@ -61,6 +61,7 @@ void Read(fuse_req_t raw, fuse_ino_t, size_t size, off_t offset, fuse_file_info*
       opened.read_gave_up = absl::ToUnixNanos(Clock::Real().Now());
     }
     RETURN_IF_ERROR(bytes.status());
+    request.NoteRead(bytes->size);
     ReplyBytes(raw, *bytes);
     return absl::OkStatus();
   });
@@ -68,7 +69,7 @@ void Read(fuse_req_t raw, fuse_ino_t, size_t size, off_t offset, fuse_file_info*
 
 void Write(fuse_req_t raw, fuse_ino_t, const char* data, size_t size, off_t offset,
            fuse_file_info* info) {
-  Request request(raw);
+  Request request(raw, Operation::kWrite);
   request.Serve([&] {
     client::Handle& handle = *Mounted::Of(*info).handle;
     // fcntl may have set the flag on a handle that uses the page cache. The pages then have the
@@ -80,6 +81,7 @@ void Write(fuse_req_t raw, fuse_ino_t, const char* data, size_t size, off_t offs
     // The kernel asks for an fsync after a synchronous write only if it used the page cache.
     const bool direct = (info->flags & O_DIRECT) != 0 || Mounted::Of(*info).direct;
     if (direct && (info->flags & O_DSYNC) != 0) RETURN_IF_ERROR(handle.Sync(request.context()));
+    request.NoteWritten(size);
     fuse_reply_write(raw, size);
     return absl::OkStatus();
   });
@@ -87,7 +89,7 @@ void Write(fuse_req_t raw, fuse_ino_t, const char* data, size_t size, off_t offs
 
 // Comes with each close(), which waits for it. The release that follows the last one does not.
 void Flush(fuse_req_t raw, fuse_ino_t, fuse_file_info* info) {
-  Request request(raw);
+  Request request(raw, Operation::kFlush);
   client::Handle& handle = *Mounted::Of(*info).handle;
   absl::Status status = handle.Flush(request.context());
   if (ErrnoOf(status) != EINTR) {
@@ -114,7 +116,7 @@ void Release(fuse_req_t raw, fuse_ino_t, fuse_file_info* info) {
 }
 
 void Sync(fuse_req_t raw, fuse_ino_t, int /*data_only*/, fuse_file_info* info) {
-  Request request(raw);
+  Request request(raw, Operation::kSync);
   request.Serve([&] {
     RETURN_IF_ERROR(Mounted::Of(*info).handle->Sync(request.context()));
     return request.ReplyOk();

@@ -33,7 +33,7 @@ struct flock ToFcntl(const FileLock& lock) {
 }
 
 void Test(fuse_req_t raw, fuse_ino_t, fuse_file_info* info, struct flock* range) {
-  Request request(raw);
+  Request request(raw, Operation::kLock);
   request.Serve([&]() -> absl::Status {
     ASSIGN_OR_RETURN(const std::optional<FileLock> conflict,
                      Mounted::Of(*info).handle->TestLock(request.context(),
@@ -46,7 +46,7 @@ void Test(fuse_req_t raw, fuse_ino_t, fuse_file_info* info, struct flock* range)
 }
 
 void Set(fuse_req_t raw, const fuse_file_info& info, const FileLock& lock, bool wait) {
-  Request request(raw);
+  Request request(raw, Operation::kLock);
   request.Serve([&] {
     // Every signal ends a wait for a lock. The kernel restarts the call if the handler asks for
     // that.

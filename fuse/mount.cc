@@ -25,6 +25,7 @@
 #include "common/unique_fd.h"
 #include "fuse/request.h"
 #include "fuse/settings.h"
+#include "fuse/metrics.h"
 
 namespace millrace::fuse {
 namespace {
@@ -263,6 +264,8 @@ absl::Status ServeMount(const MountOptions& options, const std::function<void()>
   client::FileSystem::Transports transports{};
   if (store != nullptr) transports.cache = std::make_shared<cache::LocalCache>(store);
 
+  ASSIGN_OR_RETURN(monitoring::Endpoint* const endpoint,
+                   monitoring::Endpoint::Listen(options.metrics, "mount"));
   Mounted mount;
   mount.use_epoch = settings.use_epoch;
   ASSIGN_OR_RETURN(mount.files,
@@ -270,7 +273,9 @@ absl::Status ServeMount(const MountOptions& options, const std::function<void()>
                        config, settings.client,
                        {.on_dropped = std::bind_front(&KernelCache::OnDropped, &mount.kernel),
                         .copies_lapse = std::bind_front(&KernelCache::NamesLapse, &mount.kernel),
-                        .on_written = std::bind_front(&KernelCache::OnWritten, &mount.kernel)},
+                        .on_written = std::bind_front(&KernelCache::OnWritten, &mount.kernel),
+                        .report_jobs = std::bind_front(&client::Callers::Report, mount.callers.get()),
+                        .metrics = endpoint->address()},
                        std::move(transports)));
   if (const client::DataPath& path = mount.files->data_path(); store != nullptr) {
     mount.cache =
@@ -289,6 +294,8 @@ absl::Status ServeMount(const MountOptions& options, const std::function<void()>
   ASSIGN_OR_RETURN(const SessionPtr session, MountSession(settings, mountpoint, mount));
   mount.ids.SetRoot(root);
   mount.kernel.Attach(session.get(), mount.files->cache(), mount.files->snapshots());
+  MountMetrics metrics(mount, store.get());
+  const auto attachment = endpoint->Attach(metrics);
   return Serve(session.get(), mount, mountpoint, ready);
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "millrace/client.h"
+#include "common/monitoring/endpoint.h"
 
 namespace millrace::fuse {
 
@@ -17,6 +18,7 @@ struct MountOptions {
   std::vector<std::string> options;  // The words of -o: see settings.h.
   std::string cache_directory;       // If empty, it keeps no cache.
   uint64_t cache_bytes = 0;
+  monitoring::Address metrics = monitoring::kDefaultAddress;
   ClientOptions client;
 };
 

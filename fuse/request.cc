@@ -67,14 +67,34 @@ void Mounted::Forget(fuse_ino_t id, uint64_t count) {
   ids.Forget(id, count);
 }
 
-Request::Request(fuse_req_t raw)
+Request::Request(fuse_req_t raw, Operation operation)
     : raw_(raw),
       mount_(*static_cast<Mounted*>(fuse_req_userdata(raw))),
       context_{.patience =
-                   Patience(mount_.files->data_path().timeout, [this] { return Interrupted(); })} {
+                   Patience(mount_.files->data_path().timeout, [this] { return Interrupted(); })},
+      operation_(operation),
+      job_(mount_.callers->MeterOf(fuse_req_ctx(raw)->pid)) {
+  // To wait for a lock is not to wait for storage, and the SDK keeps its own count.
+  if (operation != Operation::kLock && operation != Operation::kCache) {
+    waiting_ = job_.BeginOperation();
+  }
   context_.who.set_uid(fuse_req_ctx(raw)->uid);
   context_.who.set_gid(fuse_req_ctx(raw)->gid);
   context_.who.set_checked(true);
+}
+
+Request::~Request() {
+  mount_.requests[static_cast<size_t>(operation_)].RecordSince(start_micros_, failed_);
+}
+
+void Request::NoteRead(uint64_t bytes) {
+  mount_.read_bytes.Add(bytes);
+  job_.NoteRead(bytes);
+}
+
+void Request::NoteWritten(uint64_t bytes) {
+  mount_.written_bytes.Add(bytes);
+  job_.NoteWritten(bytes);
 }
 
 bool Request::Interrupted() const {
@@ -94,6 +114,7 @@ proto::Credentials Request::Caller() const {
 void Request::Serve(absl::FunctionRef<absl::Status()> handler) {
   const absl::Status status = handler();
   if (status.ok()) return;
+  failed_ = monitoring::IsFault(ErrnoOf(status));
   // The caller gets only the number, which for EIO explains nothing.
   if (ErrnoOf(status) == EIO) Warn(status.message());
   fuse_reply_err(raw_, ErrnoOf(status));

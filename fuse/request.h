@@ -3,6 +3,7 @@
 
 #include <fuse3/fuse_lowlevel.h>
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -13,6 +14,8 @@
 #include "client/file_system.h"
 #include "fuse/handout.h"
 #include "fuse/kernel_cache.h"
+#include "client/jobs/callers.h"
+#include "common/monitoring/instruments.h"
 
 namespace millrace::fuse {
 
@@ -30,6 +33,10 @@ struct Opened {
   int position = 0;  // Where the last reply started.
 };
 
+// The kinds into which metrics sort the kernel's requests. kCache is the SDK's use of the cache.
+enum class Operation : uint8_t { kMetadata, kRead, kWrite, kFlush, kSync, kLock, kCache };
+inline constexpr size_t kOperationKinds = static_cast<size_t>(Operation::kCache) + 1;
+
 // Everything that belongs to one mount.
 class Mounted {
  public:
@@ -45,6 +52,11 @@ class Mounted {
 
   // The kernel gives up references to a node.
   void Forget(fuse_ino_t id, uint64_t count);
+
+  std::array<monitoring::Operations, kOperationKinds> requests;
+  monitoring::Counter read_bytes;
+  monitoring::Counter written_bytes;
+  const std::unique_ptr<client::Callers> callers = std::make_unique<client::Callers>();
 
   NodeIds ids;
   KernelCache kernel{ids};
@@ -68,9 +80,10 @@ enum class Source : uint8_t { kLookup, kListing, kChange };
 // One request, which gets exactly one reply. Its context must not wait after that.
 class Request {
  public:
-  explicit Request(fuse_req_t raw);
+  explicit Request(fuse_req_t raw, Operation operation = Operation::kMetadata);
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
+  ~Request();
 
   fuse_req_t raw() const { return raw_; }
   Mounted& mount() const { return mount_; }
@@ -88,6 +101,9 @@ class Request {
   // The same for a request about a name in a directory: if that is gone, so is the name. But a
   // deleted snapshot must not pass for one with fewer files.
   void ServeName(fuse_ino_t directory, absl::FunctionRef<absl::Status()> handler);
+
+  void NoteRead(uint64_t bytes);
+  void NoteWritten(uint64_t bytes);
 
   // These give OK, for a handler to return.
   absl::Status ReplyOk();
@@ -108,6 +124,11 @@ class Request {
   fuse_req_t raw_;
   Mounted& mount_;
   client::Context context_;
+  const Operation operation_;
+  const uint64_t start_micros_ = monitoring::NowMicros();
+  client::JobMeter& job_;
+  client::JobMeter::Span waiting_;
+  bool failed_ = false;
 };
 
 struct stat StatOf(const proto::Attr& attr);

@@ -20,6 +20,13 @@ constexpr size_t kMaxListedClients = 16384;
 constexpr absl::Duration kTickPeriod = absl::Milliseconds(250);
 static_assert(kTickPeriod < AwakeClock::kLongestStep);
 
+int LastCallNumber() {
+  const auto& fields = *proto::Request::descriptor();
+  int last = 0;
+  for (int i = 0; i < fields.field_count(); ++i) last = std::max(last, fields.field(i)->number());
+  return last;
+}
+
 template <typename Reply>
 void Refuse(const absl::Status& why, Reply& reply, const Core::Done& done) {
   ToProto(why, reply.mutable_error());
@@ -96,7 +103,8 @@ Core::Core(CoreOptions options, std::unique_ptr<Store> store, const Clock& clock
               .discards = discards_,
               .ledger = ledger_,
               .emptying = emptying_,
-              .signer = signer_ ? &*signer_ : nullptr} {}
+              .signer = signer_ ? &*signer_ : nullptr},
+      calls_(LastCallNumber() + 1) {}
 
 Core::~Core() { store_->syncer().Stop(); }
 
@@ -147,6 +155,7 @@ void Core::Heartbeat(const proto::Heartbeat& request, proto::HeartbeatReply& rep
   if (!target.ok()) return Refuse(target.status(), reply, done);
   reply.set_protocol(*protocol);
   reply.set_target(target->value());
+  activity_.NoteTarget(*target, request.load());
 
   targets_.Instruct(*target, reply);
   tokens_.TellRevocations(request.revocations_version(), reply);
@@ -201,6 +210,8 @@ absl::Status Core::FillStatus(proto::ClusterStatus& status) {
   ASSIGN_OR_RETURN(const BlobCounts blobs, blobs_.Count(targets_.FindAbsences()));
   AssessHealth(targets, blobs, *store_, status);
   if (options_.metads.empty()) AssessBackup(tables_.clock.WallNanos(), status);
+  AssessSpeed(targets, activity_.SlowTargets(), status);
+  if (options_.complete_status) options_.complete_status(status);
   return absl::OkStatus();
 }
 
@@ -210,15 +221,35 @@ proto::ClusterStatus Core::Status(const proto::GetStatus& request, bool with_cli
   if (result.ok()) result = FillStatus(status);
   if (result.ok()) tiering_.Report(/*with_policies=*/with_clients, status);
   if (!result.ok()) ToProto(result, status.mutable_error());
-  for (const auto& [id, record] :
+  for (const auto& [id, record, metrics] :
        registry_.List(result.ok() && with_clients ? kMaxListedClients : 0)) {
     proto::ClusterStatus::Client& client = *status.add_client_list();
     client.set_id(id.value());
     client.set_description(record.description());
     client.set_version(record.version());
     client.set_token(tokens_.NameOf(record.token_serial()));
+    client.set_metrics(metrics);
   }
   return status;
+}
+
+proto::ClusterStatus Core::OwnStatus() {
+  proto::GetStatus request;
+  request.set_cluster(options_.cluster);
+  return Status(request);
+}
+
+proto::ClusterActivity Core::Activity(const proto::GetStatus& request, bool with_descriptions) {
+  proto::ClusterActivity recent;
+  if (const absl::Status ours = CheckCluster(request.cluster()); !ours.ok()) {
+    ToProto(ours, recent.mutable_error());
+    return recent;
+  }
+  for (const Target& target : targets_.All()) {
+    if (!target.is_removed()) *recent.add_targets()->mutable_info() = target.Info();
+  }
+  activity_.Describe(with_descriptions, recent);
+  return recent;
 }
 
 proto::AdminReply Core::Administer(const proto::AdminRequest& request) {

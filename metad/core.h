@@ -11,6 +11,7 @@
 //   clients/  registrations, leases, locks and open files
 //   access/   tokens, and what each may reach
 //   calls/    what clients ask for
+//   activity/ which jobs are busy, and which targets slow
 //   failover/ the journal on etcd. A leader has a Core for each term, and a standby has none
 //
 // A call runs on the thread that received it. One that must wait, for a recall or a sync, becomes a
@@ -40,6 +41,8 @@
 #include "metad/healing/healer.h"
 #include "metad/tiers/tiering.h"
 #include "proto/admin.pb.h"
+#include "metad/activity/activity_table.h"
+#include "common/monitoring/instruments.h"
 
 namespace millrace::metad {
 
@@ -52,6 +55,8 @@ struct CoreOptions {
   absl::Duration repair_delay = absl::Minutes(10);
   std::optional<ClusterKey> key = {};  // Without one, anybody may do anything.
   std::vector<HostPort> metads = {};   // All of them, if there are several.
+  // Adds what only the daemon knows, such as the state of its own drive.
+  std::function<void(proto::ClusterStatus&)> complete_status = nullptr;
 };
 
 // Thread-safe.
@@ -79,6 +84,8 @@ class Core {
   Registry& registry() { return registry_; }
   const TokenTable& tokens() const { return tokens_; }
   const AwakeClock& awake_clock() const { return awake_clock_; }
+  ActivityTable& activity() { return activity_; }
+  monitoring::Operations& calls(proto::Request::CallCase kind) { return calls_[kind]; }
 
   // The protocol to speak with a peer, or why it is refused.
   absl::StatusOr<uint32_t> Admit(std::string_view cluster, uint32_t min_protocol,
@@ -89,6 +96,8 @@ class Core {
   void FindOrphans(const proto::Sweep& request, proto::SweepReply& reply, Done done);
 
   proto::ClusterStatus Status(const proto::GetStatus& request, bool with_clients = false);
+  proto::ClusterStatus OwnStatus();
+  proto::ClusterActivity Activity(const proto::GetStatus& request, bool with_descriptions);
   // These two may take long.
   proto::AdminReply Administer(const proto::AdminRequest& request);
   absl::Status Backup(const proto::GetBackup& request,
@@ -124,6 +133,8 @@ class Core {
   OpenFiles open_files_;
   Registry registry_;
   const Tables tables_;
+  ActivityTable activity_{tables_.clock};
+  std::vector<monitoring::Operations> calls_;  // By the number of the call's field.
 };
 
 }  // namespace millrace::metad

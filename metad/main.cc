@@ -13,6 +13,7 @@
 #include "common/text.h"
 #include "common/toml_file.h"
 #include "metad/server.h"
+#include "common/monitoring/flags.h"
 
 namespace millrace::metad {
 namespace {
@@ -110,6 +111,19 @@ int ExitStatus(const absl::Status& status) {
   return status.ok() ? 0 : kFailure;
 }
 
+absl::Status Serve(ServerOptions& options, const monitoring::Address& metrics, int ready_fd) {
+  ASSIGN_OR_RETURN(monitoring::Endpoint* const endpoint,
+                   monitoring::Endpoint::Listen(metrics, "metad"));
+  options.metrics = endpoint->address();
+  ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options));
+  spdlog::info("serving cluster {} on {}, from {}", server->cluster(), server->address().ToString(),
+               Quote(options.dir.native()));
+  const auto attachment = endpoint->Attach(*server);
+  ReportReady(ready_fd);
+  AwaitStopSignal();
+  return absl::OkStatus();
+}
+
 int Main(int argc, char** argv) {
   ServerOptions options;
   int ready_fd = -1;
@@ -118,6 +132,8 @@ int Main(int argc, char** argv) {
       "Example:\n  millrace-metad --dir metad --cluster cluster.toml --listen 10.0.0.1:7700 "
       "--format");
   AddOptions(app, options);
+  monitoring::Flags monitoring;
+  monitoring.AddTo(app);
   app.add_option("--ready-fd", ready_fd, "Write a line to this descriptor once it serves")
       ->type_name("N");
   std::string cluster;
@@ -142,19 +158,10 @@ int Main(int argc, char** argv) {
   }
 
   if (!backup.empty()) return ExitStatus(RestoreBackup(backup, options));
-  InitDaemon(options.name);
-  if (const absl::Status taken = TakeCluster(cluster, insecure, app.count("--name") > 0, options);
-      !taken.ok()) {
-    return ExitStatus(taken);
-  }
-  if (const absl::Status taken = TakeFormatRequest(options); !taken.ok()) return ExitStatus(taken);
-  const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(options);
-  if (!server.ok()) return ExitStatus(server.status());
-  spdlog::info("serving cluster {} on {}, from {}", (*server)->cluster(),
-               (*server)->address().ToString(), Quote(options.dir.native()));
-  ReportReady(ready_fd);
-  AwaitStopSignal();
-  return 0;
+  absl::Status status = InitDaemon(options.name, monitoring.log);
+  if (status.ok()) status = TakeCluster(cluster, insecure, app.count("--name") > 0, options);
+  if (status.ok()) status = TakeFormatRequest(options);
+  return ExitStatus(status.ok() ? Serve(options, monitoring.metrics, ready_fd) : status);
 }
 
 }  // namespace

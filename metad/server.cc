@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <functional>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
@@ -19,6 +21,9 @@
 #include "metad/net/service.h"
 #include "metad/running_core.h"
 #include "metad/targets/layout.h"
+#include "metad/failover/etcd_watch.h"
+#include "metad/metrics.h"
+#include "metad/targets/health.h"
 
 namespace millrace::metad {
 namespace {
@@ -99,6 +104,7 @@ class RunningServer final : public Server {
     ASSIGN_OR_RETURN(service_, Service::Listen(options_.listen));
     if (options_.group) {
       ASSIGN_OR_RETURN(etcd_, Etcd::Open(options_.group->etcd));
+      ASSIGN_OR_RETURN(etcd_watch_, EtcdWatch::Start(options_.group->etcd));
     }
     ASSIGN_OR_RETURN(directory_, OpenDirectory(options_));
     ASSIGN_OR_RETURN(replica_, Replica::Open(options_.dir / kDatabaseName,
@@ -115,7 +121,56 @@ class RunningServer final : public Server {
   }
   std::string cluster() const override { return directory_.cluster(); }
 
+  void Collect(monitoring::Page& page) override {
+    const std::scoped_lock lock(core_mutex_);
+    page.AddGauge("metad_leader", "Whether this metad serves clients.", Leads());
+    page.AddGauge("metad_group_size", "How many metads the cluster's file names.",
+                  options_.group ? options_.group->metads.size() : 1);
+    page.AddGauge("metad_journal_lag_batches", "How far this standby is behind the journal.",
+                  contender_ && !Leads() ? contender_->LagInBatches() : 0);
+    if (const auto space = MeasureDrive()) {
+      page.AddGauge("metad_drive_free_bytes", "The room left on its drive.", space->available);
+      page.AddGauge("metad_drive_capacity_bytes", "The size of its drive.", space->capacity);
+    }
+    if (Leads()) CollectMetrics(core_->core(), page);
+  }
+
+  // A standby is ready when it could take over.
+  absl::Status CheckReady() override {
+    const std::scoped_lock lock(core_mutex_);
+    if (Leads()) return core_->core().tables().store.failure();
+    proto::MetadState state;
+    if (contender_) contender_->Describe(state);
+    return state.trouble().empty() ? absl::OkStatus() : Error(EAGAIN, state.trouble());
+  }
+
+  std::optional<std::vector<HostPort>> Discover() override {
+    const std::scoped_lock lock(core_mutex_);
+    if (!Leads()) return std::nullopt;
+    std::vector<HostPort> endpoints;
+    for (const Target& target : core_->core().tables().targets.All()) {
+      const absl::StatusOr<HostPort> endpoint = HostPort::Parse(target.metrics);
+      if (endpoint.ok() && !target.is_removed()) endpoints.push_back(*endpoint);
+    }
+    return endpoints;
+  }
+
  private:
+  // Needs core_mutex_.
+  bool Leads() { return core_ && core_->core().tables().store.journal().CheckAuthority().ok(); }
+
+  std::optional<std::filesystem::space_info> MeasureDrive() const {
+    std::error_code error;
+    const std::filesystem::space_info space = std::filesystem::space(options_.dir, error);
+    return error ? std::nullopt : std::optional(space);
+  }
+
+  void CompleteStatus(proto::ClusterStatus& status) const {
+    status.set_metad_metrics(options_.metrics);
+    if (const auto space = MeasureDrive()) AssessOwnDrive(*space, status);
+    if (etcd_watch_) AssessEtcd(etcd_watch_->FailedUrls(), status);
+  }
+
   absl::Status JoinGroup(const ClusterConfig& group) {
     const auto begin = [this](Database& database, uint64_t history) {
       return Lead(database, absl::StrCat("etcd:", history));
@@ -134,6 +189,7 @@ class RunningServer final : public Server {
   absl::Status Serve(Core* core) {
     return service_->Serve({.cluster = directory_.cluster(),
                             .name = options_.name,
+                            .metrics = options_.metrics,
                             .key = options_.key,
                             .seat = contender_ ? &*contender_ : nullptr,
                             .core = core});
@@ -146,18 +202,26 @@ class RunningServer final : public Server {
                        .client_timeout = options_.client_timeout,
                        .boot = std::move(boot),
                        .repair_delay = options_.repair_delay,
-                       .key = options_.key};
+                       .key = options_.key,
+.complete_status = std::bind_front(&RunningServer::CompleteStatus, this)};
     if (options_.group && options_.group->metads.size() > 1) wanted.metads = options_.group->metads;
     ASSIGN_OR_RETURN(std::unique_ptr<Core> core,
                      Core::Open(std::move(wanted), database, database.log(), Clock::Real()));
-    return Serve(&core_.emplace(std::move(core)).core());
+    Core* const serving = core.get();
+    {
+      const std::scoped_lock lock(core_mutex_);
+      core_ = std::make_unique<RunningCore>(std::move(core));
+    }
+    return Serve(serving);
   }
 
   void StandBy() {
     if (const absl::Status served = Serve(nullptr); !served.ok()) {
       spdlog::error("cannot answer as a standby: {}", served.message());
     }
-    core_.reset();
+    std::unique_lock lock(core_mutex_);
+    const std::unique_ptr<RunningCore> ended = std::move(core_);
+    lock.unlock();
   }
 
   // Each of these uses those above it.
@@ -165,8 +229,10 @@ class RunningServer final : public Server {
   DataDirectory directory_;
   std::unique_ptr<Replica> replica_;
   std::unique_ptr<Etcd> etcd_;
+  std::unique_ptr<EtcdWatch> etcd_watch_;
   std::optional<Contender> contender_;
-  std::optional<RunningCore> core_;
+  std::mutex core_mutex_;
+  std::unique_ptr<RunningCore> core_;  // Guarded by core_mutex_.
   std::unique_ptr<Service> service_;
 };
 

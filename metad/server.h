@@ -17,6 +17,7 @@
 #include "common/limits.h"
 #include "common/machine.h"
 #include "common/trust/keys.h"
+#include "common/monitoring/endpoint.h"
 
 namespace millrace::metad {
 
@@ -40,18 +41,19 @@ struct ServerOptions {
 
   std::optional<ClusterConfig> group = {};  // The cluster's file, if it names etcd.
   bool standby = false;  // When formatting, make no root directory: the leader has the files.
+  std::string metrics = {};  // The address of its endpoint, for `status`.
 };
 
 // Makes a missing or empty `options.dir` from a backup.
 absl::Status RestoreBackup(const std::filesystem::path& backup, const ServerOptions& options);
 
-class Server {
+class Server : public monitoring::Subject {
  public:
   // It serves by the time this returns. With etcd, it does so as a standby until it is elected.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
 
   // Stops it, with everything durable.
-  virtual ~Server() = default;
+  ~Server() override = default;
 
   virtual HostPort address() const = 0;
   virtual std::string cluster() const = 0;

@@ -1,6 +1,7 @@
 #include "metad/session.h"
 
 #include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "common/limits.h"
@@ -37,6 +38,7 @@ struct Session::RunningCall {
 
   const proto::Request request;
   LeaseTable::Change change;
+  const uint64_t start_micros = monitoring::NowMicros();
   size_t waiting_bytes = 0;                    // 0 unless it has had to wait.
   std::shared_ptr<TokenTable::Intake> intake;  // If those count towards one.
 };
@@ -70,6 +72,9 @@ absl::Status Session::Greet(const proto::ClientMessage& message) {
                                 hello, {bearer.serial, tokens.DigestOf(hello.token())}, outbox_));
   reach_ = client_->ReachOf(core_.tables().store, bearer);
   intake_ = tokens.IntakeOf(bearer);
+  source_ = {.client = client_->id(),
+             .description = hello.description().substr(0, kMaxNameLength),
+             .host = hello.host().substr(0, HOST_NAME_MAX)};
 
   const CoreOptions& options = core_.options();
   const absl::Duration renew_period =
@@ -139,6 +144,7 @@ void Session::OnMessage(proto::ClientMessage message) {
   }
   if (message_.has_renew()) outbox_->AddRenewal(MakeRenewal(message_.renew().targets_version()));
   for (const auto& resume : resumptions) resume();
+  if (message_.has_activity()) core_.activity().NoteClient(source_, message_.activity());
   StartRequests();
 }
 
@@ -223,6 +229,8 @@ void Session::Run(const std::shared_ptr<RunningCall>& call) {
 }
 
 void Session::Answer(RunningCall& call, proto::Response response) {
+  core_.calls(call.request.call_case())
+      .RecordSince(call.start_micros, monitoring::IsFault(response.error().code()));
   size_t repeats = 0;
   if (call.waiting_bytes != 0) {
     const std::lock_guard lock(mutex_);

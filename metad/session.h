@@ -48,9 +48,10 @@ class Session : public std::enable_shared_from_this<Session> {
 
   Core& core_;
   const std::shared_ptr<Outbox> outbox_;
-  std::shared_ptr<Registration> client_;  // These three are set by the Hello.
+  std::shared_ptr<Registration> client_;  // These four are set by the Hello.
   std::shared_ptr<Reach> reach_;
   std::shared_ptr<TokenTable::Intake> intake_;
+  ActivityTable::Source source_;
   size_t afforded_ = 0;
 
   // These belong to whichever thread is working through the current message.

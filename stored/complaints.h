@@ -21,6 +21,7 @@ enum class Topic : uint8_t {
   kDamagedRecord,
   kDamagedContainer,
   kMetadWentBack,
+  kHung,
   // Warnings.
   kPlainCalls,
   kNoPunching,

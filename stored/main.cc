@@ -15,6 +15,7 @@
 #include "common/flags.h"
 #include "common/text.h"
 #include "stored/server.h"
+#include "common/monitoring/flags.h"
 
 namespace millrace::stored {
 namespace {
@@ -24,6 +25,7 @@ constexpr int kWrongUsage = 2;
 
 struct Flags {
   ServerOptions server;
+  monitoring::Flags monitoring;
   std::string cluster;
   bool insecure = false;
   int ready_fd = -1;
@@ -81,6 +83,7 @@ void Describe(CLI::App& app, Flags& flags) {
   AddParsed(app, "--scrub-rate", server.scrub_bytes_per_second, ParseRate,
             "How much to verify each second during a scrub (default: 16M)")
       ->type_name("SIZE");
+  flags.monitoring.AddTo(app);
   app.add_flag("--insecure", flags.insecure, "Serve anybody, in a cluster that has no key");
   app.add_flag(
       "--trust-metad", server.trust_metad,
@@ -99,10 +102,14 @@ bool StopSignalIsPending() {
 
 absl::Status Serve(Flags& flags) {
   ServerOptions& options = flags.server;
+  RETURN_IF_ERROR(InitDaemon(options.name.empty() ? "stored" : options.name, flags.monitoring.log));
   ASSIGN_OR_RETURN(options.cluster, ClusterConfig::Load(flags.cluster));
   RETURN_IF_ERROR(CheckFitForDaemon(options.cluster, flags.insecure));
   options.format |= HasFormatRequest(options.dir);
   options.give_up = StopSignalIsPending;
+  ASSIGN_OR_RETURN(monitoring::Endpoint* const endpoint,
+                   monitoring::Endpoint::Listen(flags.monitoring.metrics, "stored"));
+  options.metrics = endpoint->address();
   const absl::StatusOr<std::unique_ptr<Server>> server = Server::Start(options);
   if (!server.ok())
     return ErrnoOf(server.status()) == ECANCELED ? absl::OkStatus() : server.status();
@@ -111,6 +118,7 @@ absl::Status Serve(Flags& flags) {
   spdlog::info("target {} serves {} at {} over {}, and holds {}", (*server)->target(),
                Quote(options.dir.native()), HostPort{address.host, address.port}.ToString(),
                address.provider, FormatSize((*server)->used_bytes()));
+  const auto attachment = endpoint->Attach(**server);
   ReportReady(flags.ready_fd);
   AwaitStopSignal();
   return absl::OkStatus();
@@ -125,7 +133,6 @@ int Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
-  InitDaemon(flags.server.name.empty() ? "stored" : flags.server.name);
   const absl::Status status = Serve(flags);
   if (!status.ok()) std::cerr << "millrace-stored: " << status.message() << '\n';
   return status.ok() ? 0 : kFailure;

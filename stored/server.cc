@@ -19,6 +19,7 @@
 #include "stored/drive/local_drive.h"
 #include "stored/serve/handler.h"
 #include "stored/store/store.h"
+#include "stored/metrics.h"
 
 namespace millrace::stored {
 namespace {
@@ -82,6 +83,13 @@ class RunningServer final : public Server {
   const fabric::Address& address() const override { return fabric_->address(); }
   uint64_t used_bytes() const override { return store_->usage().used_bytes; }
 
+  void Collect(monitoring::Page& page) override { CollectMetrics(*service_, page); }
+  // It serves reads without metad.
+  absl::Status CheckReady() override {
+    if (!observations_.traffic().drive_is_hung()) return absl::OkStatus();
+    return Error(EIO, "its drive has stopped answering");
+  }
+
  private:
   // A second daemon hears of the directory rather than the port, but nothing is formatted until
   // the port is ours.
@@ -119,7 +127,8 @@ class RunningServer final : public Server {
                              .name = name,
                              .host = host,
                              .path = path,
-                             .addresses = fabric_->addresses()},
+                             .addresses = fabric_->addresses(),
+.metrics = options.metrics},
                             *gate_);
     const Member::Options timing = {.heartbeat_interval = options.heartbeat_interval,
                                     .sweep = {.recent = options.sweep_delay},

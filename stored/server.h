@@ -21,6 +21,7 @@
 #include "common/ids.h"
 #include "common/limits.h"
 #include "fabric/address.h"
+#include "common/monitoring/endpoint.h"
 
 namespace millrace::stored {
 
@@ -33,6 +34,7 @@ struct ServerOptions {
   std::string provider = "auto";
   std::string name;  // By default that of the directory.
   std::string host;  // The failure domain. By default the machine's host name.
+  std::string metrics = {};  // The address of its endpoint, to tell metad.
   uint64_t cache_bytes = 64 * kMiB;
   unsigned workers = 0;  // 0 for one to each eight cores.
   uint64_t scrub_bytes_per_second = 16 * kMiB;
@@ -49,13 +51,13 @@ struct ServerOptions {
   std::function<bool()> give_up;
 };
 
-class Server {
+class Server : public monitoring::Subject {
  public:
   // Returns once the target serves and its first heartbeat has been answered or has failed to reach
   // metad. A new target waits for metad, which gives it its id.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
 
-  virtual ~Server() = default;  // Stops.
+  ~Server() override = default;  // Stops.
 
   virtual TargetId target() const = 0;
   virtual const fabric::Address& address() const = 0;

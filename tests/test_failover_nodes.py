@@ -32,6 +32,7 @@ class Site:
         self.gpu = Node(scratch, "gpu1")
         connect([*self.stores, self.gpu], "eth0", "10.0.0")
         make_certificates(scratch)
+        self.etcds = {}
         for store, address in zip(self.stores, ADDRESSES, strict=True):
             store.run("mkdir", "/etc/etcd-tls")
             store.shell(f"install -m 644 {scratch}/*.pem {scratch}/client.key /etc/etcd-tls")
@@ -46,7 +47,7 @@ class Site:
             --advertise-client-urls=https://{address}:2379 --trusted-ca-file={scratch}/ca.pem
             --cert-file={scratch}/server.pem --key-file={scratch}/server.key
             --log-outputs={store.directory}/etcd.log"""
-        machine.start(*store.enter, shutil.which("etcd"), *flags.split())
+        self.etcds[address] = machine.start(*store.enter, shutil.which("etcd"), *flags.split())
 
     def follow(self, heading):
         section = MANUAL.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
@@ -99,6 +100,20 @@ def test_set_up_and_cut_off_the_leaders_node(site):
     writer.finish()
     writer.check(writer.mount)
     assert "as a standby" in site.gpu.run("millrace", "doctor", "--cluster=/mnt/client.toml").stdout
+
+
+def test_status_names_a_failed_member_of_etcd(site, scratch):
+    site.follow("Set up")
+    site.await_health()
+    machine.kill(site.etcds["10.0.0.3"].pid)
+
+    def names_it_alone():
+        problems = site.stores[0].json("status", "--cluster", KEY_FILE)["problems"]
+        return len(problems) == 1 and 'member at "https://10.0.0.3:2379"' in problems[0]
+
+    machine.eventually(names_it_alone)
+    site.start_etcd(site.stores[2], "10.0.0.3", scratch)
+    site.await_health()
 
 
 def test_gain_standbys_under_a_running_job(site):

@@ -15,7 +15,8 @@ def test_status_json(cluster):
     assert (status["health"], status["problems"], status["provider"]) == ("ok", [], "tcp")
     assert status["blobs"] == {"total": 0, "degraded": 0, "lost": 0}
     (metad,) = status["metads"]
-    assert (metad["name"], metad["role"], metad["metrics"]) == ("metad-0", "leader", None)
+    assert (metad["name"], metad["role"]) == ("metad-0", "leader")
+    assert re.fullmatch(r"http://127.0.0.1:\d+/metrics", metad["metrics"])
     assert sorted(target["name"] for target in status["targets"]) == list(TARGETS)
     for target in status["targets"]:
         assert target["path"] == str(cluster.path / target["name"])

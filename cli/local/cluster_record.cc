@@ -31,6 +31,7 @@ void GrowTo(uint32_t metads, uint32_t targets, ClusterRecord& record) {
 }
 
 std::string PortKey(const ClusterRecord::Daemon& daemon) { return "port-" + daemon.name; }
+std::string MetricsKey(const ClusterRecord::Daemon& daemon) { return "metrics-" + daemon.name; }
 
 absl::StatusOr<int64_t> GetNumber(const TomlFile& file, const std::string& key, int64_t min,
                                   int64_t max) {
@@ -177,6 +178,9 @@ absl::StatusOr<ClusterRecord> ClusterRecord::Load(const fs::path& directory) {
   GrowTo(metads, targets, record);
   for (Daemon& daemon : record.daemons) {
     ASSIGN_OR_RETURN(daemon.port, GetNumber(file, PortKey(daemon), 1, UINT16_MAX));
+    if (file.Has(MetricsKey(daemon))) {
+      ASSIGN_OR_RETURN(daemon.metrics_port, GetNumber(file, MetricsKey(daemon), 0, UINT16_MAX));
+    }
     daemon.formatted = std::ranges::find(formatted, daemon.name) != formatted.end();
   }
   return record;
@@ -201,6 +205,7 @@ absl::Status ClusterRecord::Save(const fs::path& directory) const {
   std::vector<std::string> formatted;
   for (const Daemon& daemon : daemons) {
     file.Set(PortKey(daemon), int64_t{daemon.port});
+    file.Set(MetricsKey(daemon), int64_t{daemon.metrics_port});
     if (daemon.formatted) formatted.push_back(daemon.name);
   }
   file.Set("formatted", std::move(formatted));

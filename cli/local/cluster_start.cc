@@ -53,11 +53,13 @@ absl::StatusOr<TargetNetwork> ChooseNetwork(const ClusterRecord& record) {
 
 absl::Status PickPorts(ClusterRecord& record) {
   std::set<uint16_t> taken;
-  for (const Daemon& daemon : record.daemons) taken.insert(daemon.port);
+  for (const Daemon& daemon : record.daemons) taken.insert({daemon.port, daemon.metrics_port});
   for (Daemon& daemon : record.daemons) {
-    if (daemon.port != 0) continue;
-    ASSIGN_OR_RETURN(daemon.port, PickPort(record.listen, taken));
-    taken.insert(daemon.port);
+    for (uint16_t* port : {&daemon.port, &daemon.metrics_port}) {
+      if (*port != 0) continue;
+      ASSIGN_OR_RETURN(*port, PickPort(record.listen, taken));
+      taken.insert(*port);
+    }
   }
   return absl::OkStatus();
 }
@@ -280,6 +282,8 @@ class Startup {
     add("--cluster", directory_.path().native());
     add("--name", daemon.name);
     add("--listen", Address(daemon).ToString());
+    add("--metrics", HostPort{.host = record_.listen, .port = daemon.metrics_port}.ToString());
+    add("--log-file", directory_.LogOf(daemon.name).native());
     add("--ready-fd", Child::kReadyFd);
     if (record_.is_insecure()) words.emplace_back("--insecure");
     if (!daemon.formatted) words.emplace_back("--format");

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <sstream>
 #include <vector>
 
@@ -23,6 +24,24 @@ constexpr size_t kMountpointField = 4;
 std::string Unescape(std::string_view field) {
   return absl::StrReplaceAll(field,
                              {{"\\040", " "}, {"\\011", "\t"}, {"\\012", "\n"}, {"\\134", "\\"}});
+}
+
+// Of the topmost mount at each.
+std::map<std::string, std::string> TypesByMountpoint(std::string_view mountinfo) {
+  std::map<std::string, std::string> types;
+  for (const std::string_view line : absl::StrSplit(mountinfo, '\n')) {
+    const std::vector<std::string_view> fields = absl::StrSplit(line, ' ');
+    if (fields.size() <= kMountpointField) continue;
+    const auto separator = std::find(fields.begin() + kMountpointField, fields.end(), "-");
+    if (fields.end() - separator >= 2) types[Unescape(fields[kMountpointField])] = separator[1];
+  }
+  return types;
+}
+
+std::string OwnMountinfo() {
+  std::ostringstream mountinfo;
+  mountinfo << std::ifstream("/proc/self/mountinfo").rdbuf();
+  return mountinfo.str();
 }
 
 }  // namespace
@@ -45,22 +64,21 @@ absl::StatusOr<std::filesystem::path> ResolveMountpoint(const std::filesystem::p
 }
 
 std::optional<std::string> MountTypeIn(std::string_view mountinfo, std::string_view mountpoint) {
-  std::optional<std::string> type;
-  for (const std::string_view line : absl::StrSplit(mountinfo, '\n')) {
-    const std::vector<std::string_view> fields = absl::StrSplit(line, ' ');
-    if (fields.size() <= kMountpointField || Unescape(fields[kMountpointField]) != mountpoint) {
-      continue;
-    }
-    const auto separator = std::find(fields.begin() + kMountpointField, fields.end(), "-");
-    if (fields.end() - separator >= 2) type = *std::next(separator);
-  }
-  return type;
+  const std::map<std::string, std::string> types = TypesByMountpoint(mountinfo);
+  const auto found = types.find(std::string(mountpoint));
+  return found == types.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::optional<std::string> MountTypeAt(const std::filesystem::path& mountpoint) {
-  std::ostringstream mountinfo;
-  mountinfo << std::ifstream("/proc/self/mountinfo").rdbuf();
-  return MountTypeIn(mountinfo.view(), mountpoint.native());
+  return MountTypeIn(OwnMountinfo(), mountpoint.native());
+}
+
+std::vector<std::string> MountpointsOfType(std::string_view type) {
+  std::vector<std::string> mountpoints;
+  for (const auto& [mountpoint, its_type] : TypesByMountpoint(OwnMountinfo())) {
+    if (its_type == type) mountpoints.push_back(mountpoint);
+  }
+  return mountpoints;
 }
 
 }  // namespace millrace::cli

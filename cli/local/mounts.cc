@@ -26,7 +26,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kMountType = "fuse.millrace";
 constexpr absl::Duration kExitPatience = absl::Seconds(30);
 constexpr size_t kMaxLogName = 200;
 

@@ -27,6 +27,12 @@ std::optional<NodeDaemon> DaemonOfFile(const fs::path& file) {
   return daemon;
 }
 
+// Beside the daemon's own address, a thousand ports up.
+std::string MetricsFor(const HostPort& listen) {
+  const int port = listen.port + 1000;
+  return HostPort{listen.host, static_cast<uint16_t>(port <= UINT16_MAX ? port : 0)}.ToString();
+}
+
 absl::Status ReadSettings(const NodeRoot& root, NodeDaemon& daemon) {
   ASSIGN_OR_RETURN(const TomlFile file, TomlFile::Load(root / daemon.ConfigPath()));
   ASSIGN_OR_RETURN(const std::string dir, file.Get<std::string>("dir"));
@@ -87,7 +93,13 @@ absl::Status SaveNodeDaemon(const NodeRoot& root, const NodeDaemon& daemon) {
     file.Set("name", daemon.is_metad() ? absl::StrCat("metad-", daemon.seat) : daemon.Name());
   }
   const std::string listen = daemon.listen.ToString();
-  if (is_named && file.Get<std::string>("listen").value_or("") == listen) return absl::OkStatus();
+  const std::string before = file.Get<std::string>("listen").value_or("");
+  if (is_named && before == listen) return absl::OkStatus();
+  // An address that the administrator has chosen stays.
+  const std::string usual = MetricsFor(HostPort::Parse(before).value_or(HostPort()));
+  if (file.Get<std::string>("metrics").value_or(usual) == usual) {
+    file.Set("metrics", MetricsFor(daemon.listen));
+  }
   file.Set("listen", listen);
   return WriteNodeFile(path, absl::StrCat("# The keys are named as the flags in `millrace-",
                                           daemon.role(), " --help`.\n", file.ToString()));

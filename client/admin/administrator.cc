@@ -78,6 +78,18 @@ absl::StatusOr<proto::ClusterStatus> Administrator::Status() {
   return status;
 }
 
+absl::StatusOr<proto::ClusterActivity> Administrator::Activity() {
+  proto::GetStatus request;
+  request.set_cluster(config_.id);
+  proto::ClusterActivity recent;
+  line_->has_answered = false;  // Somebody is watching, and should hear soon if metad is away.
+  RETURN_IF_ERROR(line_->Insist(/*scans=*/false, [&](grpc::ClientContext* context) {
+    return line_->stub->GetActivity(context, request, &recent);
+  }));
+  RETURN_IF_ERROR(FromProto(recent.error()));
+  return recent;
+}
+
 absl::StatusOr<proto::AdminReply> Administrator::Ask(proto::AdminRequest request) {
   // A metad that is frozen should not be taken for one that is at work.
   if (!line_->has_answered) RETURN_IF_ERROR(Status().status());

@@ -22,6 +22,7 @@ class Administrator {
   const ClusterConfig& config() const { return config_; }
 
   absl::StatusOr<proto::ClusterStatus> Status();
+  absl::StatusOr<proto::ClusterActivity> Activity();  // As Status, for any token.
   absl::StatusOr<proto::AdminReply> Ask(proto::AdminRequest request);
   absl::StatusOr<proto::AdminReply> ChangeTarget(uint32_t target,
                                                  proto::ChangeTarget::Action action);

@@ -35,6 +35,7 @@ void Place(const proto::Extent& extent, std::span<const blob::EncodedBlob> blobs
 
 Pack::Pack(const DataPath& path, Context& context, const proto::Layout& layout)
     : metadata_(path.metadata),
+      job_(path.job),
       context_(context),
       layout_(layout),
       registration_(path.metadata.session().registration()),
@@ -43,6 +44,8 @@ Pack::Pack(const DataPath& path, Context& context, const proto::Layout& layout)
 
 absl::Status Pack::Add(proto::TreeEntry& file, uint64_t offset, std::span<const char> bytes) {
   if (bytes.empty()) return failure_;
+  if (file.extents().empty()) job_.NoteOperation();
+  job_.NoteWritten(bytes.size());
   proto::Extent* last = file.extents().empty() ? nullptr : &*file.mutable_extents()->rbegin();
   if (last == nullptr && bytes.size() <= kLargestInline) {
     last = file.add_extents();

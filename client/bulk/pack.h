@@ -39,6 +39,7 @@ class Pack {
   absl::Status Append(std::span<const char> bytes);
 
   Metadata& metadata_;
+  JobMeter& job_;
   Context& context_;
   const proto::Layout layout_;
   const uint64_t registration_;

@@ -93,9 +93,11 @@ absl::Status Group::Await(Patience& patience) {
 
 absl::StatusOr<Buffer> Group::Take(const Finder& find, Context& context, uint64_t item) {
   RETURN_IF_ERROR(Await(context.patience));
+  files_->data_path().job.NoteOperation();
   if (const uint32_t index = ranges_[item - first_]; index != kAlone) {
     const FileRange& range = read_->range(index);
     if (Bytes bytes; read_->Collect(index, range.offset, range.end(), bytes).ok()) {
+      files_->data_path().job.NoteRead(bytes.size);
       // A fork would not make a copy of what is shared with a relay.
       return files_->shares_memory() ? Copy(bytes) : Share(std::move(bytes));
     }

@@ -43,6 +43,7 @@ absl::StatusOr<Bytes> FileReader::Read(Context& context, uint64_t offset, size_t
     ASSIGN_OR_RETURN(const uint64_t size, ReadSome(context, offset + bytes.size, end, bytes));
     end = std::min(end, size);
   }
+  path_.job.NoteRead(bytes.size);
   return bytes;
 }
 

@@ -40,6 +40,7 @@ absl::Status WriteBehind::Write(Context& context, std::optional<uint64_t> offset
     AwaitCommit(context.patience).IgnoreError();  // The next flush takes it up again.
     return added;
   }
+  path_.job.NoteWritten(bytes.size());
   {
     const std::scoped_lock lock(mutex_);
     dirt_->begin = std::min(dirt_->begin, begin);

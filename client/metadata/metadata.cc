@@ -41,6 +41,7 @@ absl::StatusOr<NodePtr> Metadata::Lookup(Context& context, InodeId directory,
                                          std::string_view name) {
   if (name.size() > kMaxNameLength) return Error(ENAMETOOLONG);
   std::optional<Cache::Hit> hit = cache_.FindName(directory, name);
+  (hit ? hits_ : misses_).Add();
   if (!hit) {
     if (const std::optional<Cache::Page> page = cache_.BeginFill(directory)) {
       Fill(context, directory, *page);
@@ -72,7 +73,9 @@ void Metadata::Fill(Context& context, InodeId directory, Cache::Page page) {
 absl::StatusOr<NodePtr> Metadata::Get(Context& context, InodeId inode, bool opening) {
   NodePtr node = cache_.Find(inode);
   // No lease keeps an inode that has no name from being freed.
-  if (node != nullptr && (node->attr.nlink() != 0 || !opening)) return node;
+  const bool is_hit = node != nullptr && (node->attr.nlink() != 0 || !opening);
+  (is_hit ? hits_ : misses_).Add();
+  if (is_hit) return node;
   proto::Request request = context.NewRequest();
   request.mutable_get_attr()->set_inode(inode.value());
   request.mutable_get_attr()->set_opening(opening);

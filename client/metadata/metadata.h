@@ -7,6 +7,7 @@
 #include "client/metadata/context.h"
 #include "client/metadata/inodes.h"
 #include "client/metadata/session.h"
+#include "common/monitoring/instruments.h"
 
 namespace millrace::client {
 
@@ -43,11 +44,17 @@ class Metadata final : public Inodes {
 
   Session& session() { return session_; }
 
+  // Of Lookup and Get.
+  uint64_t cache_hits() const { return hits_.Read(); }
+  uint64_t cache_misses() const { return misses_.Read(); }
+
  private:
   void Fill(Context& context, InodeId directory, Cache::Page page);
 
   Session& session_;
   Cache& cache_;
+  monitoring::Counter hits_;
+  monitoring::Counter misses_;
 };
 
 }  // namespace millrace::client

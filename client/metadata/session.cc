@@ -80,6 +80,12 @@ ClientId Session::client() {
   return client_;
 }
 
+absl::Status Session::CheckConnected() {
+  const std::scoped_lock lock(mutex_);
+  if (state_ == State::kConnected) return absl::OkStatus();
+  return Error(EHOSTUNREACH, absl::StrCat("it has lost metad", trouble_.ok() ? "" : ": ", trouble_.message()));
+}
+
 bool Session::WasLost(uint64_t reboot, uint64_t position) {
   const std::scoped_lock lock(mutex_);
   const auto next = reboot_positions_.upper_bound(reboot);
@@ -414,6 +420,8 @@ void Session::Greet(Lock& lock) {
   hello.set_token(options_.token);
   hello.set_version(kVersion);
   hello.set_description(DescribeProcess());
+  hello.set_host(HostName());
+  hello.set_metrics(options_.metrics);
 
   const HostPort metad = rotation_.current();
   lock.unlock();
@@ -480,15 +488,28 @@ void Session::Renew(Lock& lock) {
     for (const InodeId inode : *open_files) inodes.Add(inode.value());
   }
   lock.lock();
-  if (!notices_) notices_.emplace();
+  AddActivity(lock);
   *notices_->mutable_renew() = std::move(renew);
   renew_sent_ = Clock::Real().Now();
   Transmit(lock);
   lock.lock();
 }
 
-void Session::SayGoodbye(Lock& lock) {
+// It leaves `notices_` set.
+void Session::AddActivity(Lock& lock) {
+  proto::Activity activity;
+  lock.unlock();
+  if (options_.report_activity) options_.report_activity(activity);
+  const absl::Time now = Clock::Real().Now();
+  lock.lock();
   if (!notices_) notices_.emplace();
+  activity.set_span_ms(absl::ToInt64Milliseconds(now - std::exchange(activity_reported_, now)));
+  if (activity.jobs().empty() && activity.targets().empty()) return;
+  notices_->mutable_activity()->MergeFrom(activity);
+}
+
+void Session::SayGoodbye(Lock& lock) {
+  AddActivity(lock);
   notices_->set_goodbye(true);
   Transmit(lock);
   lock.lock();

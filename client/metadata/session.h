@@ -26,6 +26,7 @@
 #include "common/error.h"
 #include "common/patience.h"
 #include "proto/session.pb.h"
+#include "common/clock.h"
 
 namespace millrace::client {
 
@@ -37,6 +38,7 @@ class Session final : Stream::Listener {
     std::string cluster;
     std::vector<HostPort> metads;
     std::string token = {};
+    std::string metrics = {};  // As in proto::Hello.
     StreamOpener open_stream;
 
     // The inodes that are open, or nothing if that is as last time and `anyway` is false.
@@ -46,6 +48,7 @@ class Session final : Stream::Listener {
     std::function<void(InodeId)> on_unlocked;
     std::function<void()> on_renewal;       // Optional.
     std::function<void()> on_sparse_packs;  // Optional.
+    std::function<void(proto::Activity&)> report_activity = {};  // Optional.
     std::function<void(const Cache::Dropped&)> on_dropped;
     // For copies that `on_dropped` cannot take back: when the last one under this lease, or under
     // any for 0, runs out. metad is not told that the lease has gone until then.
@@ -65,6 +68,7 @@ class Session final : Stream::Listener {
   void Close();
 
   ClientId client();
+  absl::Status CheckConnected();
 
   // Counts this client's registrations, from 1. What was allocated or locked under one is lost when
   // the count goes up.
@@ -107,6 +111,7 @@ class Session final : Stream::Listener {
   void Greet(Lock& lock);
   void Attend(Lock& lock);
   void Renew(Lock& lock);
+  void AddActivity(Lock& lock);
   void SendSurrenders(Lock& lock);
   absl::Time CopiesLapse(InodeId lease) const;
   void SayGoodbye(Lock& lock);
@@ -154,6 +159,7 @@ class Session final : Stream::Listener {
   std::optional<absl::Time> renew_sent_;           // Until it is answered.
   bool listed_open_files_ = false;                 // On this stream.
   std::map<uint64_t, uint64_t> reboot_positions_;  // Of each reboot that we have heard of.
+  absl::Time activity_reported_ = Clock::Real().Now();
   uint64_t tick_ = 0;
   uint64_t targets_version_ = 0;
 

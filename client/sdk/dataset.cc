@@ -116,6 +116,7 @@ absl::StatusOr<std::vector<Sample>> Dataset::Read(std::span<const uint64_t> indi
     return state_->Find(context, indices[item], again);
   };
   std::vector<Sample> samples(indices.size());
+  const auto waiting = state_->client->job().BeginWait();
   client::Context context = state_->client->NewContext();
   RETURN_IF_ERROR(ReadAll(*state_->client->files, find, context, indices.size(),
                           [&](uint64_t item, absl::StatusOr<Buffer> bytes) -> absl::Status {

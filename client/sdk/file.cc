@@ -11,6 +11,7 @@ template <typename State, typename Work>
 auto Use(const std::unique_ptr<State>& state, Work work)
     -> decltype(work(*state->handle, std::declval<client::Context&>())) {
   if (state == nullptr) return Error(EBADF, "the file is closed");
+  const auto waiting = state->client->job().BeginOperation();
   client::Context context = state->client->NewContext();
   return About(state->path, work(*state->handle, context));
 }

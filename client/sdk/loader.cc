@@ -52,6 +52,7 @@ struct Loader::State {
   std::vector<Sample> batch;  // What there is of the next.
   LoaderPlace place;
   std::optional<absl::Time> handed_out;
+  client::JobMeter::Span in_epoch;
   std::unique_ptr<client::Prefetcher> prefetcher;  // It uses `turns`.
 
   mutable std::mutex stats_mutex;
@@ -60,6 +61,8 @@ struct Loader::State {
 
 absl::Status Loader::State::Fill(uint64_t count) {
   const Client::State& client = *dataset->client;
+  if (!in_epoch) in_epoch = client.job().BeginEpoch();
+  const auto waiting = client.job().BeginLoaderWait();
   const auto is_interrupted = [&] {
     return interrupted || (client.interrupted && client.interrupted());
   };
@@ -115,6 +118,7 @@ absl::StatusOr<std::vector<Sample>> Loader::Next() {
   stats.consumer += start - std::exchange(state.handed_out, std::nullopt).value_or(start);
   RETURN_IF_ERROR(filled);
   if (count == 0) {
+    state.in_epoch.reset();
     state.place.position = state.dataset->size();
     return std::vector<Sample>();
   }
@@ -143,6 +147,7 @@ absl::Status Loader::Seek(const LoaderPlace& place) {
   state.batch.clear();
   state.place = place;
   state.handed_out.reset();
+  state.in_epoch.reset();
   state.interrupted = false;
   return absl::OkStatus();
 }

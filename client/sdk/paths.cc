@@ -26,6 +26,7 @@ constexpr int kMaxOpenAttempts = 100;
 // Runs `work(files, context)`, and names the path in its error.
 template <typename Work>
 auto On(const Client::State& state, std::string_view path, Work work) {
+  const auto waiting = state.job().BeginOperation();
   Context context = state.NewContext();
   auto result = work(*state.files, context);
   return About(path, std::move(result));

@@ -24,6 +24,7 @@ std::vector<absl::StatusOr<Contents>> ReadEach(const Client::State& state,
     return client::Wanted{std::move(node), request.offset, request.length};
   };
   std::vector<absl::StatusOr<Contents>> results(requests.size());
+  const auto waiting = state.job().BeginWait();
   client::Context context = state.NewContext();
   ReadAll(*state.files, find, context, requests.size(),
           [&](uint64_t item, absl::StatusOr<Buffer> buffer) {

@@ -21,6 +21,8 @@ struct Client::State {
             .beneath = snapshot != nullptr ? snapshot->InodeOf(0) : InodeId()};
   }
 
+  client::JobMeter& job() const { return files->data_path().job; }
+
   std::shared_ptr<client::Relay> relay;  // Only in a forked process.
   std::shared_ptr<client::FileSystem> files;
   std::shared_ptr<client::FrozenTree> snapshot;  // Set behind a Snapshot, whose paths start there.

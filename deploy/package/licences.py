@@ -6,7 +6,7 @@ from pathlib import Path
 
 from build_tree import ENVIRONMENT, ROOT
 
-COMPILED_IN = {"cli11", "nanobind", "nlohmann_json", "tomlplusplus"}
+COMPILED_IN = {"cli11", "cpp-httplib", "nanobind", "nlohmann_json", "tomlplusplus"}
 PREFACE = """\
 Millrace comes with these packages of conda-forge, whose recipes name their sources. In the shared
 libraries, file names, symbol names and built-in paths have been changed. That is done by

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "common/text.h"
+#include "common/host_port.h"
 
 namespace millrace::metad {
 namespace {
@@ -87,6 +88,7 @@ absl::StatusOr<std::shared_ptr<Registration>> Registry::Greet(
   std::unique_lock lock(mutex_);
   ASSIGN_OR_RETURN(std::shared_ptr<Registration> registration, FindOrRegister(hello, token));
   if (!registration->Attach(stream, clock_.Now())) return RegistrationEnded();
+  clients_.at(registration->id()).metrics = AddressOrNothing(hello.metrics());
   const Resumptions resumptions = holdings_.leases.Attach(registration->id(), stream);
   lock.unlock();
   for (const auto& resume : resumptions) resume();
@@ -135,11 +137,11 @@ void Registry::EndSilent(absl::Duration timeout) {
   }
 }
 
-std::vector<std::pair<ClientId, proto::ClientRecord>> Registry::List(size_t limit) const {
+std::vector<Registry::Listed> Registry::List(size_t limit) const {
   const std::lock_guard lock(mutex_);
-  std::vector<std::pair<ClientId, proto::ClientRecord>> records;
+  std::vector<Listed> records;
   for (const auto& [id, entry] : clients_ | std::views::take(limit)) {
-    records.emplace_back(id, entry.record);
+    records.emplace_back(id, entry.record, entry.metrics);
   }
   return records;
 }

@@ -34,6 +34,12 @@ class Registry {
     std::string digest;
   };
 
+  struct Listed {
+    ClientId id;
+    proto::ClientRecord record;
+    std::string metrics;
+  };
+
   Registry(Store& store, const AwakeClock& clock, Holdings holdings, absl::Duration lease)
       : store_(store), clock_(clock), holdings_(holdings), lease_(lease) {}
 
@@ -52,12 +58,13 @@ class Registry {
   void EndSilent(absl::Duration timeout);
 
   size_t size() const;
-  std::vector<std::pair<ClientId, proto::ClientRecord>> List(size_t limit) const;
+  std::vector<Listed> List(size_t limit) const;
 
  private:
   struct Entry {
     std::shared_ptr<Registration> registration;
     proto::ClientRecord record;
+    std::string metrics = {};  // Of its latest Hello.
   };
 
   // Needs mutex_.

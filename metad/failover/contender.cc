@@ -46,6 +46,12 @@ void Contender::Describe(proto::MetadState& state) const {
   state.set_generation(std::max(generation_, state.mark().generation()));
 }
 
+uint64_t Contender::LagInBatches() const {
+  const uint64_t applied = replica_.mark().position();
+  const std::scoped_lock lock(mutex_);
+  return head_position_ - std::min(head_position_, applied);
+}
+
 absl::Status Contender::Reseed(uint64_t generation) {
   const std::unique_lock lock(stepping_, kWaitToReseed);
   if (!lock) return Error(EBUSY, "this metad leads, or is fetching a checkpoint");
@@ -60,6 +66,7 @@ void Contender::NoteTrouble(const absl::Status& trouble) {
   if (trouble.ok() && !trouble_.ok()) spdlog::info("following the journal");
   trouble_ = trouble;
   generation_ = follower_.head().end().generation();
+  head_position_ = follower_.head().end().position();
 }
 
 absl::Duration Contender::Step(const std::stop_token& stop) {

@@ -38,6 +38,9 @@ class Contender final : public Seat {
   void Describe(proto::MetadState& state) const override;
   absl::Status Reseed(uint64_t generation) override;
 
+  // How far a standby's store is behind the journal's head as last seen.
+  uint64_t LagInBatches() const;
+
  private:
   absl::Duration Step(const std::stop_token& stop);
   absl::Status CopyFromLeader(const std::stop_token& stop);
@@ -59,6 +62,7 @@ class Contender final : public Seat {
   mutable std::mutex mutex_;
   absl::Status trouble_ = Error(EINPROGRESS, "it has just started");  // Guarded by mutex_.
   uint64_t generation_ = 0;                                           // Guarded by mutex_. etcd's.
+  uint64_t head_position_ = 0;  // Guarded by mutex_.
 
   std::jthread thread_;
 };

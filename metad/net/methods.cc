@@ -46,6 +46,7 @@ class Doorkeeper final : public grpc::AuthMetadataProcessor {
     }
     const std::string_view path = ValueIn(metadata, ":path");
     if (bearer->is_administrator || path == "/millrace.proto.Metad/Status" ||
+        path == "/millrace.proto.Metad/GetActivity" ||
         path == "/millrace.proto.Metad/Describe") {
       return grpc::Status::OK;
     }
@@ -94,9 +95,16 @@ class Methods final : public proto::Metad::Service {
 
   grpc::Status Status(grpc::ServerContext* context, const proto::GetStatus* request,
                       proto::ClusterStatus* reply) override {
-    const absl::StatusOr<Bearer> bearer = BearerIn(host_, context->client_metadata());
     return AsLeader([&](const Core::Done& done) {
-      *reply = core_->Status(*request, /*with_clients=*/bearer.ok() && bearer->is_administrator);
+      *reply = core_->Status(*request, /*with_clients=*/IsAdministrator(*context));
+      done(absl::OkStatus());
+    });
+  }
+
+  grpc::Status GetActivity(grpc::ServerContext* context, const proto::GetStatus* request,
+                           proto::ClusterActivity* reply) override {
+    return AsLeader([&](const Core::Done& done) {
+      *reply = core_->Activity(*request, /*with_descriptions=*/IsAdministrator(*context));
       done(absl::OkStatus());
     });
   }
@@ -129,6 +137,11 @@ class Methods final : public proto::Metad::Service {
   }
 
  private:
+  bool IsAdministrator(const grpc::ServerContext& context) const {
+    const absl::StatusOr<Bearer> bearer = BearerIn(host_, context.client_metadata());
+    return bearer.ok() && bearer->is_administrator;
+  }
+
   absl::Status CheckIsOurs(std::string_view cluster) const {
     if (cluster == host_.cluster) return absl::OkStatus();
     return Error(EINVAL, "this metad belongs to another cluster");
@@ -154,6 +167,7 @@ class Methods final : public proto::Metad::Service {
     }
     if (host_.seat != nullptr) host_.seat->Describe(state);
     state.set_name(host_.name);
+    state.set_metrics(host_.metrics);
     state.set_version(kVersion);
     state.set_leads(CheckLeads().ok());
     return grpc::Status::OK;

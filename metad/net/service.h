@@ -18,6 +18,7 @@ class Seat;
 struct Host {
   std::string cluster;
   std::string name;
+  std::string metrics;  // The address of its endpoint.
   std::optional<ClusterKey> key;
   Seat* seat = nullptr;  // Null without etcd.
   Core* core = nullptr;  // Null in a standby, which hangs up on clients.

@@ -11,6 +11,8 @@
 #include "common/stripes.h"
 #include "common/text.h"
 #include "metad/targets/layout.h"
+#include "absl/strings/str_format.h"
+#include "common/limits.h"
 
 namespace millrace::metad {
 namespace {
@@ -37,6 +39,7 @@ void AssessTarget(const Target& target, bool restored, proto::ClusterStatus& sta
   entry.set_failing(record.failing());
   entry.set_paused(target.paused);
   entry.set_version(target.version);
+  entry.set_metrics(target.metrics);
 
   const std::string name = target.Label();
   const uint32_t id = record.info().id();
@@ -155,6 +158,37 @@ void AssessBackup(int64_t now, proto::ClusterStatus& status) {
       status.last_backup() == 0 ? "no backup, so losing its drive loses the file system"
                                 : "its last backup is " + millrace::FormatDuration(age) + " old",
       ": run `millrace meta backup DEST`"));
+}
+
+void AssessSpeed(std::span<const Target> targets, const std::map<TargetId, double>& slow,
+                 proto::ClusterStatus& status) {
+  for (proto::ClusterStatus::Target& entry : *status.mutable_targets()) {
+    const auto found = slow.find(TargetId(entry.info().id()));
+    if (found == slow.end() || !entry.info().up()) continue;
+    entry.set_slow(true);
+    status.add_warnings(absl::StrFormat(
+        "%s is slow: its calls take %.0f times as long as its fellows'. Check its drive and its link",
+        std::ranges::find(targets, found->first, &Target::id)->Label(), found->second));
+  }
+}
+
+void AssessOwnDrive(const std::filesystem::space_info& space, proto::ClusterStatus& status) {
+  const std::string text = absl::StrCat("metad's drive has only ", FormatSize(space.available),
+                                        " left, and nothing can change once it is full: make room");
+  if (space.available < std::min<uint64_t>(space.capacity / 20, 256 * kMiB)) {
+    AddProblem(kDegraded, text, status);
+  } else if (space.available < std::min<uint64_t>(space.capacity / 10, 4 * kGiB)) {
+    status.add_warnings(text);
+  }
+}
+
+void AssessEtcd(std::span<const std::string> failed_urls, proto::ClusterStatus& status) {
+  for (const std::string& url : failed_urls) {
+    AddProblem(kDegraded,
+               absl::StrCat("the etcd member at ", Quote(url),
+                            " does not answer: bring it back before the quorum is lost"),
+               status);
+  }
 }
 
 void AssessHealth(std::span<const Target> targets, const BlobCounts& blobs, const Store& store,

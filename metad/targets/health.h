@@ -1,7 +1,10 @@
 // Judges the cluster's health from the facts, and words its problems and warnings.
 #pragma once
 
+#include <filesystem>
+#include <map>
 #include <span>
+#include <string>
 
 #include "absl/status/status.h"
 #include "metad/targets/census.h"
@@ -16,5 +19,12 @@ void AssessHealth(std::span<const Target> targets, const BlobCounts& blobs, cons
 
 // For a metad without standbys. The status has its `last_backup`.
 void AssessBackup(int64_t now, proto::ClusterStatus& status);
+
+// After AssessHealth. `slow` says how many times slower each is than its fellows.
+void AssessSpeed(std::span<const Target> targets, const std::map<TargetId, double>& slow,
+                 proto::ClusterStatus& status);
+
+void AssessOwnDrive(const std::filesystem::space_info& space, proto::ClusterStatus& status);
+void AssessEtcd(std::span<const std::string> failed_urls, proto::ClusterStatus& status);
 
 }  // namespace millrace::metad

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/error.h"
+#include "common/host_port.h"
 #include "common/limits.h"
 #include "common/text.h"
 #include "metad/store/transaction.h"
@@ -120,6 +121,7 @@ absl::Status TargetTable::Update(TargetId id, const proto::Heartbeat& heartbeat)
   target.up = up;
   target.heard = true;
   target.version = heartbeat.version().size() <= kMaxNameLength ? heartbeat.version() : "";
+  target.metrics = AddressOrNothing(heartbeat.metrics());
   target.heard_at = now;
   target.problems = Remarks(heartbeat.problems());
   target.warnings = Remarks(heartbeat.warnings());

@@ -36,6 +36,7 @@ struct Target {
   absl::Duration stored_at;
   uint64_t stored_used_bytes = 0;
   std::string version;
+  std::string metrics;  // HOST:PORT, or empty.
   std::vector<std::string> problems;
   std::vector<std::string> warnings;
 };

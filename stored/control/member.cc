@@ -70,7 +70,18 @@ void Member::ReportSoon() {
   orders_done_.notify_one();
 }
 
+void Member::WatchDrive() {
+  Traffic& traffic = observations_.traffic();
+  traffic.drive_reads.Look(Clock::Real().Now());
+  traffic.drive_writes.Look(Clock::Real().Now());
+  if (!traffic.drive_is_hung()) return complaints_.Withdraw(Topic::kHung);
+  complaints_.Raise(Topic::kHung,
+                    "its drive has stopped answering: see the kernel's log. If it stays so, stop "
+                    "this daemon, so that its data is copied anew");
+}
+
 Metad::Report Member::MakeReport(bool stopping) {
+  WatchDrive();
   Metad::Report report = {.membership = guard_.membership(),
                           .problems = complaints_.problems(),
                           .warnings = complaints_.warnings(),

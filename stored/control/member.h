@@ -61,6 +61,7 @@ class Member {
  private:
   absl::Status Beat(bool stopping, const std::stop_token& stop);
   Metad::Report MakeReport(bool stopping);
+  void WatchDrive();
   void ReportSoon();
   void LogContact(const absl::Status& status);
   void SendHeartbeats(const std::stop_token& stop);

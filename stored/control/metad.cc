@@ -55,6 +55,7 @@ void ToOrder(const DeleteOrder& order, proto::DeleteOrder& wire) {
 void AddObservations(const Observations::Batch& observed, proto::Heartbeat& heartbeat) {
   heartbeat.set_drive_errors(observed.drive_errors);
   heartbeat.set_serves_clients(observed.served_clients);
+  *heartbeat.mutable_load() = observed.load;
   for (const Observations::BadCopy& bad : observed.bad_copies) {
     proto::ChunkCopy& copy = *heartbeat.add_bad_copies();
     copy.set_blob(bad.blob.value());
@@ -130,6 +131,7 @@ class RemoteMetad final : public Metad {
     heartbeat.set_name(ValidUtf8(introduction_.name));
     heartbeat.set_host(ValidUtf8(introduction_.host));
     heartbeat.set_path(introduction_.path);
+    heartbeat.set_metrics(introduction_.metrics);
     for (const fabric::Address& address : introduction_.addresses) {
       address.ToProto(heartbeat.has_address() ? heartbeat.add_more_addresses()
                                               : heartbeat.mutable_address());

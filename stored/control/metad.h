@@ -31,6 +31,7 @@ class Metad {
     std::string host;
     std::string path;
     std::vector<fabric::Address> addresses;
+    std::string metrics = {};
   };
 
   struct Report {

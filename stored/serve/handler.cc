@@ -49,6 +49,7 @@ class Handler final : public fabric::Handler {
     absl::StatusOr<Request> request =
         ParseRequest(exchange->request(), exchange->data_size(), service_.identity);
     if (!request.ok() || !queue_.ok()) {
+      service_.observations.traffic().refused.Add();
       exchange->Reply(EncodeReply(request.ok() ? queue_.status() : request.status()));
       return;
     }

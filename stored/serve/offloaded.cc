@@ -1,5 +1,6 @@
 #include "stored/serve/offloaded.h"
 
+#include <algorithm>
 #include <span>
 #include <utility>
 #include <vector>
@@ -41,10 +42,15 @@ void ServeOffloaded(const Service& service, fabric::Worker& worker, TierRequest 
     buffer = *std::move(allocated);
     into = {buffer->data(), request.data_size};
   }
-  auto answer = [&worker, wire = request.wire, buffer = std::move(buffer),
+  auto answer = [&worker, &traffic = service.observations.traffic(), start = monitoring::NowMicros(), wire = request.wire, buffer = std::move(buffer),
                  exchange = std::move(exchange)](const proto::ChunkReply& reply) mutable {
+    auto transfers = TransfersOf(wire->read_tier(), reply, buffer);
+    for (const auto& transfer : transfers) traffic.read_bytes.Add(transfer.local.length);
+    const auto is_error = [](int code) { return code != 0; };
+    traffic.tier_reads.RecordSince(
+        start, reply.has_error() || std::ranges::any_of(reply.range_errors(), is_error));
     worker.Post([exchange = std::move(exchange), bytes = reply.SerializeAsString(),
-                 transfers = TransfersOf(wire->read_tier(), reply, buffer)]() mutable {
+                 transfers = std::move(transfers)]() mutable {
       exchange->Reply(std::move(bytes), std::move(transfers));
     });
   };

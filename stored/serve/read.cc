@@ -30,6 +30,9 @@ class Read : public std::enable_shared_from_this<Read> {
         queue_(queue),
         exchange_(std::move(exchange)),
         pin_(service.store.readers()) {}
+  Read(const Read&) = delete;
+  Read& operator=(const Read&) = delete;
+  ~Read() { traffic_.reads.RecordSince(start_micros_, failed_); }
 
   void Start(const ReadRequest& request) {
     check_only_ = request.check_only;
@@ -40,11 +43,13 @@ class Read : public std::enable_shared_from_this<Read> {
       remote_offset += RoundUp(range.length, kFrameSize);
       part.error = Locate(part);
       if (part.error == EACCES) {
+        traffic_.refused.Add();
         exchange_->Reply(EncodeReply(Error(EACCES, "a range reaches beyond its grant")));
         return;
       }
     }
     if (const absl::Status status = AssignMemory(); !status.ok()) {
+      failed_ = true;
       exchange_->Reply(EncodeReply(status));
       return;
     }
@@ -95,6 +100,7 @@ class Read : public std::enable_shared_from_this<Read> {
       CachePart::Lookup lookup;
       if (!check_only_) lookup = service_.cache.PartFor(part.range.key).Find(part.location);
       part.slice = std::move(lookup.slice);
+      (part.slice.buffer ? traffic_.cache_hits : traffic_.cache_misses).Add();
       if (part.slice.buffer) continue;
       misses_.push_back(&part);
       part.slice.length = part.location.size;
@@ -125,11 +131,13 @@ class Read : public std::enable_shared_from_this<Read> {
       self->OnRead(parts, status);
     };
     ++reads_;
+    traffic_.drive_reads.Begin();
     queue_.Add(std::move(io));
     return count;
   }
 
   void OnRead(std::span<Part*> parts, const absl::Status& status) {
+    traffic_.drive_reads.End();
     if (status.ok()) {
       for (Part* part : parts) Verify(*part);
     } else if (parts.size() > 1) {
@@ -161,7 +169,9 @@ class Read : public std::enable_shared_from_this<Read> {
     errors.reserve(parts_.size());
     for (Part& part : parts_) {
       errors.push_back(part.error);
+      failed_ |= monitoring::IsFault(part.error);
       if (part.error != 0 || check_only_) continue;
+      traffic_.read_bytes.Add(part.range.length);
       checksums.insert(checksums.end(), part.checksums.begin(), part.checksums.end());
       // The zeros after a short frame travel too, so that ranges join up. The caller's buffer
       // need not have room for those of the last.
@@ -185,6 +195,10 @@ class Read : public std::enable_shared_from_this<Read> {
   IoQueue& queue_;
   const std::unique_ptr<fabric::Exchange> exchange_;
   const Readers::Pin pin_;
+
+  Traffic& traffic_ = service_.observations.traffic();
+  const uint64_t start_micros_ = monitoring::NowMicros();
+  bool failed_ = false;
 
   bool check_only_ = false;
   std::vector<Part> parts_;    // In the order of the request.

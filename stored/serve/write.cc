@@ -13,7 +13,13 @@ struct Upload {
   std::unique_ptr<fabric::Exchange> exchange;
   std::shared_ptr<fabric::Buffer> buffer;
   Write write;
+  uint64_t start_micros = monitoring::NowMicros();
 };
+
+void Refuse(const Service& service, const Upload& upload, const absl::Status& status) {
+  service.observations.traffic().writes.RecordSince(upload.start_micros, /*failed=*/true);
+  upload.exchange->Reply(EncodeReply(status));
+}
 
 absl::Status Prepare(const Service& service, size_t data_size, Upload& upload) {
   ASSIGN_OR_RETURN(upload.write.claim, service.store.ClaimRoom(upload.write.chunks));
@@ -38,9 +44,16 @@ absl::Status VerifyAndPad(std::span<const NewChunk> chunks) {
 }
 
 void Submit(const Service& service, fabric::Worker& worker, Upload upload) {
-  upload.write.done = [&service, &worker, exchange = std::move(upload.exchange),
+  uint64_t bytes = 0;
+  for (const NewChunk& chunk : upload.write.chunks) bytes += chunk.record.length;
+  service.observations.traffic().drive_writes.Begin();
+  upload.write.done = [&service, &worker, bytes, start = upload.start_micros, exchange = std::move(upload.exchange),
                        buffer = std::move(upload.buffer)](const absl::Status& status) mutable {
     buffer.reset();
+    Traffic& traffic = service.observations.traffic();
+    traffic.drive_writes.End();
+    traffic.writes.RecordSince(start, !status.ok());
+    if (status.ok()) traffic.written_bytes.Add(bytes);
     if (ErrnoOf(status) == EIO) service.observations.NoteDriveError();
     worker.Post([exchange = std::move(exchange), status] { exchange->Reply(EncodeReply(status)); });
   };
@@ -54,8 +67,7 @@ void ServeWrite(const Service& service, fabric::Worker& worker, WriteRequest req
   fabric::Exchange& caller = *exchange;
   Upload upload = {.exchange = std::move(exchange), .write = {.chunks = std::move(request.chunks)}};
   if (const absl::Status status = Prepare(service, request.data_size, upload); !status.ok()) {
-    caller.Reply(EncodeReply(status));
-    return;
+    return Refuse(service, upload, status);
   }
   const fabric::Slice slice = {.buffer = upload.buffer, .length = request.data_size};
   caller.Pull({{.local = slice}},
@@ -64,7 +76,7 @@ void ServeWrite(const Service& service, fabric::Worker& worker, WriteRequest req
                 if (status.ok()) {
                   Submit(service, worker, std::move(upload));
                 } else {
-                  upload.exchange->Reply(EncodeReply(status));
+Refuse(service, upload, status);
                 }
               });
 }
