@@ -10,12 +10,12 @@
 #include "common/error.h"
 #include "common/fork.h"
 #include "common/limits.h"
+#include "common/load.h"
 #include "common/text.h"
 #include "common/trust/token.h"
 #include "common/warning.h"
-#include "proto/chunks.pb.h"
 #include "proto/activity.pb.h"
-#include "common/load.h"
+#include "proto/chunks.pb.h"
 
 namespace millrace::blob {
 namespace {
@@ -168,10 +168,10 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
     const int code = ErrnoOf(status);
     const bool healthy = status.ok() || (answer.ok() && (code == ENOSPC || code == EACCES));
     const bool queue_full = !answer.ok() && ErrnoOf(status) == EAGAIN;
-    NoteOutcome(sent, healthy || queue_full ? absl::OkStatus() : status);
+    NoteOutcome(sent, healthy || queue_full ? absl::OkStatus() : status, /*served=*/status.ok());
     if (!status.ok() && (answer.ok() || ErrnoOf(status) != kRelayEnded)) {
-      status =
-          Error(healthy ? code : EHOSTUNREACH, absl::StrCat(Label(sent.target), ": ", status.message()));
+      status = Error(healthy ? code : EHOSTUNREACH,
+                     absl::StrCat(Label(sent.target), ": ", status.message()));
     }
     std::move(done)(status, reply);
   };
@@ -180,15 +180,15 @@ void Targets::Call(TargetId id, proto::ChunkRequest& request, fabric::Slice data
                   options_.patience * (1 << std::min(attempt, kMaxDoublings)), std::move(finish));
 }
 
-void Targets::NoteOutcome(const Sent& sent, const absl::Status& failure) {
+void Targets::NoteOutcome(const Sent& sent, const absl::Status& failure, bool served) {
   const TargetId id = sent.target;
   const absl::Time now = Clock::Real().Now();
   std::shared_lock shared(mutex_);
   Target& target = targets_.at(id);
   const absl::Duration busy = target.backlog.End(sent.bytes, now, /*answered=*/failure.ok());
   if (Tally& tally = target.tally; !failure.ok()) {
-    ++tally.failures;
-  } else if (!sent.waits_for_s3) {
+    if (!closing_ && ErrnoOf(failure) != kRelayEnded) ++tally.failures;
+  } else if (served && !sent.waits_for_s3) {
     tally.bytes += sent.bytes;
     tally.wait_micros += absl::ToInt64Microseconds(now - sent.at);
     tally.busy_micros += std::max<int64_t>(absl::ToInt64Microseconds(busy), 0);
@@ -200,8 +200,8 @@ void Targets::NoteOutcome(const Sent& sent, const absl::Status& failure) {
   // A call from before a restart may fail after the news of it, and says nothing of the new
   // workers.
   target.keeps_to_first |=
-      !failure.ok() &&
-      std::ranges::count(std::span(target.addresses).subspan(1), sent.port, &fabric::Address::port) != 0;
+      !failure.ok() && std::ranges::count(std::span(target.addresses).subspan(1), sent.port,
+                                          &fabric::Address::port) != 0;
   if (closing_ || std::exchange(target.suspect, !failure.ok()) == !failure.ok()) return;
   target.next_ping = Clock::Real().Now() + kPingInterval;
   lock.unlock();

@@ -156,7 +156,7 @@ class Targets {
 
   absl::StatusOr<CallerUse> GetCaller();
   absl::Status Open();
-  void NoteOutcome(const Sent& sent, const absl::Status& failure);
+  void NoteOutcome(const Sent& sent, const absl::Status& failure, bool served);
   void PingSuspects();
 
   const Options options_;

@@ -24,12 +24,12 @@ Command Program() {
       .example =
           "millrace up ~/cluster\n"
           "mkdir ~/data && millrace mount ~/data --cluster ~/cluster",
-      .subcommands = {UpCommand(),     DownCommand(),     MountCommand(),  UmountCommand(),
-                      StatusCommand(), TopCommand(), SnapshotCommand(), CloneCommand(),  SyncCommand(),
-                      LayoutCommand(), LocateCommand(),   QuotaCommand(),  TargetCommand(),
-                      NodeCommand(),   FsckCommand(),     MetaCommand(),   InitCommand(),
-                      JoinCommand(),   TokenCommand(),    DoctorCommand(), BenchCommand(),
-                      DemoCommand(),   WarmCommand(),     TierCommand()},
+      .subcommands = {UpCommand(),     DownCommand(),   MountCommand(),    UmountCommand(),
+                      StatusCommand(), TopCommand(),    SnapshotCommand(), CloneCommand(),
+                      SyncCommand(),   LayoutCommand(), LocateCommand(),   QuotaCommand(),
+                      TargetCommand(), NodeCommand(),   FsckCommand(),     MetaCommand(),
+                      InitCommand(),   JoinCommand(),   TokenCommand(),    DoctorCommand(),
+                      BenchCommand(),  DemoCommand(),   WarmCommand(),     TierCommand()},
   };
 }
 

@@ -16,11 +16,11 @@ std::vector<MetadReport> ReportMetads(const ClusterConfig& config, const Leader*
   for (size_t i = 0; i < config.metads.size(); ++i) {
     MetadReport& metad = metads.emplace_back("", config.metads[i].ToString(), "unreachable");
     if (leader != nullptr && leader->address.ToString() == metad.address) {
-      metad = {leader->status.metad_name(), metad.address, "leader",
-               leader->status.metad_version(), leader->status.metad_metrics()};
+      metad = {leader->status.metad_name(), metad.address, "leader", leader->status.metad_version(),
+               leader->status.metad_metrics()};
     } else if (i < states.size() && states[i].ok()) {
-      metad = {states[i]->name(), metad.address, "standby", states[i]->version(), states[i]->metrics(),
-               states[i]->trouble()};
+      metad = {states[i]->name(),    metad.address,        "standby",
+               states[i]->version(), states[i]->metrics(), states[i]->trouble()};
       if (leader == nullptr && states[i]->leads()) metad.role = "leader";
     } else if (i < states.size()) {
       metad.name = absl::StrCat("metad-", i);  // As `up` and `join` name them.

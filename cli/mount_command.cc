@@ -4,6 +4,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "cli/command.h"
+#include "cli/local/child.h"
 #include "cli/local/mount_table.h"
 #include "cli/local/mounts.h"
 #include "client/cache/store.h"
@@ -12,7 +13,6 @@
 #include "common/error.h"
 #include "common/text.h"
 #include "fuse/mount.h"
-#include "cli/local/child.h"
 
 namespace millrace::cli {
 namespace {
@@ -24,6 +24,7 @@ struct MountFlags {
   std::optional<std::string> subdir;
   bool read_only = false;
   bool foreground = false;
+  bool never_unmount = false;
   std::vector<std::string> options;
   std::optional<uint32_t> ready_fd;
   std::optional<std::string> cache_dir;
@@ -45,6 +46,7 @@ absl::Status Serve(const MountFlags& flags, const fs::path& mountpoint,
   options.mountpoint = mountpoint;
   options.subdir = flags.subdir.value_or("/");
   options.read_only = flags.read_only;
+  options.never_unmount = flags.never_unmount;
   options.options = flags.options;
   options.cache_directory = flags.cache_dir.value_or("");
   options.cache_bytes = flags.cache_size.value_or(0);
@@ -90,7 +92,8 @@ absl::Status Mount(const MountFlags& flags, const std::string& cluster_flag) {
   if (flags.cache_size && *flags.cache_size < cache::kMinCapacity) {
     return UsageError("--cache-size must be at least " + FormatSize(cache::kMinCapacity));
   }
-  if (const auto address = monitoring::ParseAddress(flags.metrics.value_or("none")); !address.ok()) {
+  if (const auto address = monitoring::ParseAddress(flags.metrics.value_or("none"));
+      !address.ok()) {
     return UsageError(WithContext(address.status(), "--metrics").message());
   }
   ASSIGN_OR_RETURN(const std::string cluster, FindCluster(cluster_flag));
@@ -130,6 +133,7 @@ Command MountCommand() {
                "Mount options, separated by commas. timeout=SECONDS is how long a call waits for a "
                "daemon before it fails with EIO (default: 300)",
                Words{&flags->options}},
+              {"--never-unmount", "", Switch{&flags->never_unmount}},
               {"--ready-fd N", "", Number{&flags->ready_fd, 3, INT32_MAX}},
               {"--cache-dir D", "Keep what is read in this directory, on a local drive",
                Text{&flags->cache_dir}},

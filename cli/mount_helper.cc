@@ -11,13 +11,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "cli/command_line.h"
 #include "cli/local/mount_table.h"
 #include "cli/terminal.h"
 #include "common/cluster_config.h"
 #include "common/error.h"
-#include "absl/strings/str_replace.h"
 
 namespace millrace::cli {
 namespace {

@@ -116,7 +116,7 @@ Json ClientsJson(const Report& report) {
                      {"description", client.description()},
                      {"version", VersionJson(client.version())},
                      {"metrics", MetricsJson(client.metrics())},
-{"token", client.token().empty() ? Json(nullptr) : Json(client.token())}});
+                     {"token", client.token().empty() ? Json(nullptr) : Json(client.token())}});
   }
   return clients;
 }

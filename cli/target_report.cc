@@ -5,8 +5,8 @@
 #include "absl/strings/strip.h"
 #include "cli/terminal.h"
 #include "common/host_port.h"
-#include "common/text.h"
 #include "common/monitoring/endpoint.h"
+#include "common/text.h"
 
 namespace millrace::cli {
 namespace {
@@ -54,13 +54,13 @@ Json::Array TargetsJson(const proto::ClusterStatus& status) {
                                       {"stage", StageName(target.stage())},
                                       {"failing", target.failing()},
                                       {"slow", target.slow()},
-{"paused", target.paused()},
+                                      {"paused", target.paused()},
                                       {"used_bytes", target.used_bytes()},
                                       {"capacity_bytes", target.capacity_bytes()},
                                       {"provider", info.address().provider()},
                                       {"address", TargetAddress(info)},
                                       {"metrics", MetricsJson(target.metrics())},
-{"version", VersionJson(target.version())}});
+                                      {"version", VersionJson(target.version())}});
   }
   return targets;
 }

@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <future>
 #include <iostream>
 #include <memory>
 
@@ -97,6 +98,8 @@ Json::Object ActivityJson(const proto::ClusterActivity& recent) {
 // It outlasts a restart of metad.
 void Watch(admin::Administrator& metad, absl::StatusOr<proto::ClusterActivity> recent, By by) {
   CatchInterrupts();
+  // Keys work while metad is silent, and the terminal is given back before the call has ended.
+  std::future<absl::StatusOr<proto::ClusterActivity>> next;
   Screen screen;
   while (!Interrupted()) {
     Room room = Screen::Size();
@@ -104,15 +107,20 @@ void Watch(admin::Administrator& metad, absl::StatusOr<proto::ClusterActivity> r
     Lines lines = recent.ok() ? Render(*recent, by, room)
                               : Wrap(Printable(recent.status().message()), room.columns);
     lines.resize(room.lines);
-    lines.push_back(Wrap("By [j]ob, [c]lient or [t]arget; [q]uit. WAITING counts threads.",
-                         room.columns).front());
+    lines.push_back(Wrap("By [j]ob, [c]lient or [t]arget; [q]uit. WAITING counts calls under way.",
+                         room.columns)
+                        .front());
     Screen::Show(lines);
     const std::optional<char> key = screen.AwaitKey(absl::Seconds(1));
     if (key == 'q') return;
     if (key == 'j') by = By::kJob;
     if (key == 'c') by = By::kClient;
     if (key == 't') by = By::kTarget;
-    if (!key && !Interrupted()) recent = metad.Activity();
+    if (key || Interrupted()) continue;
+    if (!next.valid()) next = std::async(std::launch::async, [&] { return metad.Activity(); });
+    const bool has_come =
+        next.wait_for(std::chrono::milliseconds(500)) == std::future_status::ready;
+    recent = has_come ? next.get() : Error(EAGAIN, "Waiting for metad.");
   }
 }
 
@@ -140,8 +148,9 @@ Command TopCommand() {
       .name = "top",
       .summary = "Show who reads, writes and waits, and which target is slow",
       .details =
-          "A job is named by MILLRACE_JOB, else by Slurm's job id, else by its command. WAITING is\n"
-          "how many of its threads wait for storage, and LOADER the share of their time that its\n"
+          "A job is named by MILLRACE_JOB, else by Slurm's job id, else by its command. WAITING "
+          "is\n"
+          "how many of its calls are under way, and LOADER the share of their time that its\n"
           "loaders do. If no cluster is named, it shows the one that is mounted.",
       .example = "millrace top --by target",
       .parameters = {{"--by WHAT", "job, client or target (default: job)",

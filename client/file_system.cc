@@ -6,11 +6,11 @@
 
 #include "absl/memory/memory.h"
 #include "client/files/live_handle.h"
+#include "client/jobs/job_name.h"
 #include "common/acl.h"
 #include "common/error.h"
 #include "common/permission.h"
 #include "common/trust/token.h"
-#include "client/jobs/job_name.h"
 
 namespace millrace::client {
 namespace {
@@ -114,10 +114,11 @@ Session::Options FileSystem::SessionOptions(StreamOpener open_stream, Observers&
       .on_unlocked = [this](InodeId inode) { lock_waiters_.Wake(inode); },
       .on_renewal = [this] { allocations_.Prune(); },
       .on_sparse_packs = [this] { repacker_.Wake(); },
-      .report_activity = [this, report_jobs](proto::Activity& activity) {
-        report_jobs(activity);
-        targets_.Report(activity);
-      },
+      .report_activity =
+          [this, report_jobs](proto::Activity& activity) {
+            report_jobs(activity);
+            targets_.Report(activity);
+          },
       .on_dropped = std::move(observers.on_dropped),
       .copies_lapse = std::move(observers.copies_lapse),
   };

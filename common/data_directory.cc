@@ -77,7 +77,7 @@ absl::Status Format(const DataDirectory::Options& options) {
 absl::Status NotFormatted(const fs::path& path) {
   return Error(ENOENT, Quote(path.native()) +
                            " holds no Millrace data. Is its drive mounted? To start with an empty "
-                           "directory, pass --format");
+                           "directory, pass --format, or put a format-me.toml in it");
 }
 
 }  // namespace

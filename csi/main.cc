@@ -29,6 +29,7 @@ struct Flags {
   std::filesystem::path socket;
   std::string cluster;
   std::string root = "/kubernetes";
+  LogOptions log;
   NodeOptions node;
   std::vector<std::string> mount_flags;
 };
@@ -60,6 +61,11 @@ void AddCommands(CLI::App& app, Flags& flags) {
         ->envname("CSI_ENDPOINT")
         ->required();
   }
+  for (CLI::App* const command : {controller, node, mounter}) {
+    AddParsed(*command, "--log-format", flags.log.format, ParseLogFormat,
+              "text or json (default: text)")
+        ->type_name("FORMAT");
+  }
   for (CLI::App* const command : {controller, node_key}) {
     command->add_option("--cluster", flags.cluster, "The cluster's file, with its key")
         ->type_name("FILE");
@@ -88,7 +94,7 @@ absl::Status PrintNodeKey(const std::string& cluster_name) {
 absl::Status Run(const std::string& command, const Flags& flags) {
   if (command == "node-key") return PrintNodeKey(flags.cluster);
   if (command == "probe") return Probe(flags.socket);
-  RETURN_IF_ERROR(InitDaemon("csi-" + command));
+  RETURN_IF_ERROR(InitDaemon("csi-" + command, flags.log));
   if (command == "node") return ServeNode(flags.socket, flags.node);
   if (command == "mounter") return ServeMounter(flags.socket, flags.mount_flags);
   ASSIGN_OR_RETURN(const ClusterConfig cluster, ClusterConfig::Load(flags.cluster));

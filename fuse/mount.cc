@@ -23,9 +23,9 @@
 #include "common/limits.h"
 #include "common/text.h"
 #include "common/unique_fd.h"
+#include "fuse/metrics.h"
 #include "fuse/request.h"
 #include "fuse/settings.h"
-#include "fuse/metrics.h"
 
 namespace millrace::fuse {
 namespace {
@@ -179,7 +179,7 @@ bool WatchUntilStopped(Mounted& mount, int ended) {
 }
 
 absl::Status Serve(fuse_session* session, Mounted& mount, const std::string& mountpoint,
-                   const std::function<void()>& ready) {
+                   bool never_unmount, const std::function<void()>& ready) {
   const UniqueFd ended(eventfd(0, EFD_CLOEXEC));
   if (const absl::Status started = ended ? Initialize(session) : SystemError("eventfd");
       !started.ok()) {
@@ -191,7 +191,7 @@ absl::Status Serve(fuse_session* session, Mounted& mount, const std::string& mou
   ready();
   std::thread watcher([&, loop = pthread_self()] {
     if (!WatchUntilStopped(mount, ended.get())) return;
-    spdlog::info("unmounting on a signal");
+    spdlog::info("{} on a signal", never_unmount ? "ending" : "unmounting");
     mount.stopping = true;
     fuse_session_exit(session);
     // The loop sleeps until a signal handler has run on its thread.
@@ -211,7 +211,7 @@ absl::Status Serve(fuse_session* session, Mounted& mount, const std::string& mou
   mount.stopping = true;
   eventfd_write(ended.get(), 1);
   mount.kernel.Detach();
-  fuse_session_unmount(session);
+  if (!never_unmount) fuse_session_unmount(session);
   watcher.join();
   return result < 0 ? WithContext(Error(-result), "the connection to the kernel failed")
                     : absl::OkStatus();
@@ -268,15 +268,16 @@ absl::Status ServeMount(const MountOptions& options, const std::function<void()>
                    monitoring::Endpoint::Listen(options.metrics, "mount"));
   Mounted mount;
   mount.use_epoch = settings.use_epoch;
-  ASSIGN_OR_RETURN(mount.files,
-                   client::FileSystem::Connect(
-                       config, settings.client,
-                       {.on_dropped = std::bind_front(&KernelCache::OnDropped, &mount.kernel),
-                        .copies_lapse = std::bind_front(&KernelCache::NamesLapse, &mount.kernel),
-                        .on_written = std::bind_front(&KernelCache::OnWritten, &mount.kernel),
-                        .report_jobs = std::bind_front(&client::Callers::Report, mount.callers.get()),
-                        .metrics = endpoint->address()},
-                       std::move(transports)));
+  ASSIGN_OR_RETURN(
+      mount.files,
+      client::FileSystem::Connect(
+          config, settings.client,
+          {.on_dropped = std::bind_front(&KernelCache::OnDropped, &mount.kernel),
+           .copies_lapse = std::bind_front(&KernelCache::NamesLapse, &mount.kernel),
+           .on_written = std::bind_front(&KernelCache::OnWritten, &mount.kernel),
+           .report_jobs = std::bind_front(&client::Callers::Report, mount.callers.get()),
+           .metrics = endpoint->address()},
+          std::move(transports)));
   if (const client::DataPath& path = mount.files->data_path(); store != nullptr) {
     mount.cache =
         std::make_unique<cache::Service>(store, config.id, path.targets, path.metadata.session());
@@ -296,7 +297,7 @@ absl::Status ServeMount(const MountOptions& options, const std::function<void()>
   mount.kernel.Attach(session.get(), mount.files->cache(), mount.files->snapshots());
   MountMetrics metrics(mount, store.get());
   const auto attachment = endpoint->Attach(metrics);
-  return Serve(session.get(), mount, mountpoint, ready);
+  return Serve(session.get(), mount, mountpoint, options.never_unmount, ready);
 }
 
 absl::Status CheckCanMount() {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "millrace/client.h"
 #include "common/monitoring/endpoint.h"
+#include "millrace/client.h"
 
 namespace millrace::fuse {
 
@@ -15,6 +15,7 @@ struct MountOptions {
   std::string mountpoint;
   std::string subdir = "/";
   bool read_only = false;
+  bool never_unmount = false;        // Once it has served, its end leaves a dead mount.
   std::vector<std::string> options;  // The words of -o: see settings.h.
   std::string cache_directory;       // If empty, it keeps no cache.
   uint64_t cache_bytes = 0;

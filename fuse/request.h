@@ -12,10 +12,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "client/cache/service.h"
 #include "client/file_system.h"
-#include "fuse/handout.h"
-#include "fuse/kernel_cache.h"
 #include "client/jobs/callers.h"
 #include "common/monitoring/instruments.h"
+#include "fuse/handout.h"
+#include "fuse/kernel_cache.h"
 
 namespace millrace::fuse {
 

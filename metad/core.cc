@@ -211,6 +211,7 @@ absl::Status Core::FillStatus(proto::ClusterStatus& status) {
   AssessHealth(targets, blobs, *store_, status);
   if (options_.metads.empty()) AssessBackup(tables_.clock.WallNanos(), status);
   AssessSpeed(targets, activity_.SlowTargets(), status);
+  AssessReach(targets, activity_.UnreachableTargets(), status);
   if (options_.complete_status) options_.complete_status(status);
   return absl::OkStatus();
 }

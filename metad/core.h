@@ -34,15 +34,15 @@
 #include "absl/time/time.h"
 #include "common/clock.h"
 #include "common/host_port.h"
+#include "common/monitoring/instruments.h"
 #include "metad/access/token_table.h"
+#include "metad/activity/activity_table.h"
 #include "metad/awake_clock.h"
 #include "metad/calls/call.h"
 #include "metad/clients/registry.h"
 #include "metad/healing/healer.h"
 #include "metad/tiers/tiering.h"
 #include "proto/admin.pb.h"
-#include "metad/activity/activity_table.h"
-#include "common/monitoring/instruments.h"
 
 namespace millrace::metad {
 

@@ -10,10 +10,10 @@
 #include "common/error.h"
 #include "common/flags.h"
 #include "common/limits.h"
+#include "common/monitoring/flags.h"
 #include "common/text.h"
 #include "common/toml_file.h"
 #include "metad/server.h"
-#include "common/monitoring/flags.h"
 
 namespace millrace::metad {
 namespace {

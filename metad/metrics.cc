@@ -23,14 +23,17 @@ void CollectCalls(Core& core, Page& page) {
                 std::max(store.position(), durable) - durable);
 }
 
-void CollectHealth(const proto::ClusterStatus& status, Page& page) {
+void CollectHealth(proto::ClusterStatus::Health verdict, int problems, Page& page) {
   for (const auto health : {proto::ClusterStatus::OK, proto::ClusterStatus::DEGRADED,
                             proto::ClusterStatus::UNAVAILABLE}) {
     page.AddGauge("cluster_health", "1 for the health that `millrace status` gives.",
-                  status.health() == health,
+                  verdict == health,
                   {{"health", absl::AsciiStrToLower(proto::ClusterStatus::Health_Name(health))}});
   }
-  page.AddGauge("cluster_problems", "Problems that need a person now.", status.problems_size());
+  page.AddGauge("cluster_problems", "Problems that need a person now.", problems);
+}
+
+void CollectCounts(const proto::ClusterStatus& status, Page& page) {
   page.AddGauge("cluster_warnings", "Warnings, which are advice.", status.warnings_size());
   page.AddGauge("cluster_clients", "Registered clients.", status.clients());
   page.AddGauge("cluster_inodes", "Files and directories.", status.inodes());
@@ -92,9 +95,13 @@ void CollectJob(const ActivityTable::JobOnHost& job, const proto::Load& load, Pa
 void CollectMetrics(Core& core, Page& page) {
   CollectCalls(core, page);
   const proto::ClusterStatus status = core.OwnStatus();
-  if (status.has_error()) return;  // Zeros would say that all is well.
-  CollectHealth(status, page);
-  ActivityTable::Totals totals = core.activity().totals();
+  if (status.has_error()) {
+    CollectHealth(proto::ClusterStatus::UNAVAILABLE, 1, page);
+    return;  // Zeros for the rest would say that all is well.
+  }
+  CollectHealth(status.health(), status.problems_size(), page);
+  CollectCounts(status, page);
+  ActivityTable::Totals totals = core.activity().Scrape();
   for (const proto::ClusterStatus::Target& target : status.targets()) {
     if (target.stage() == proto::STAGE_REMOVED || target.stage() == proto::STAGE_DRAINED) continue;
     CollectTarget(target, totals.seen[TargetId(target.info().id())], page);

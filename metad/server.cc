@@ -18,12 +18,12 @@
 #include "metad/admin/backup.h"
 #include "metad/core.h"
 #include "metad/failover/contender.h"
-#include "metad/net/service.h"
-#include "metad/running_core.h"
-#include "metad/targets/layout.h"
 #include "metad/failover/etcd_watch.h"
 #include "metad/metrics.h"
+#include "metad/net/service.h"
+#include "metad/running_core.h"
 #include "metad/targets/health.h"
+#include "metad/targets/layout.h"
 
 namespace millrace::metad {
 namespace {
@@ -139,16 +139,16 @@ class RunningServer final : public Server {
   absl::Status CheckReady() override {
     const std::scoped_lock lock(core_mutex_);
     if (Leads()) return core_->core().tables().store.failure();
-    proto::MetadState state;
-    if (contender_) contender_->Describe(state);
-    return state.trouble().empty() ? absl::OkStatus() : Error(EAGAIN, state.trouble());
+    return CheckCouldTakeOver();
   }
 
   std::optional<std::vector<HostPort>> Discover() override {
     const std::scoped_lock lock(core_mutex_);
-    if (!Leads()) return std::nullopt;
     std::vector<HostPort> endpoints;
+    // A standby takes back what it listed when it led.
+    if (!Leads()) return CheckCouldTakeOver().ok() ? std::optional(endpoints) : std::nullopt;
     for (const Target& target : core_->core().tables().targets.All()) {
+      if (target.up && !target.heard && !target.is_removed()) return std::nullopt;
       const absl::StatusOr<HostPort> endpoint = HostPort::Parse(target.metrics);
       if (endpoint.ok() && !target.is_removed()) endpoints.push_back(*endpoint);
     }
@@ -158,6 +158,12 @@ class RunningServer final : public Server {
  private:
   // Needs core_mutex_.
   bool Leads() { return core_ && core_->core().tables().store.journal().CheckAuthority().ok(); }
+
+  absl::Status CheckCouldTakeOver() const {
+    proto::MetadState state;
+    if (contender_) contender_->Describe(state);
+    return state.trouble().empty() ? absl::OkStatus() : Error(EAGAIN, state.trouble());
+  }
 
   std::optional<std::filesystem::space_info> MeasureDrive() const {
     std::error_code error;
@@ -203,7 +209,7 @@ class RunningServer final : public Server {
                        .boot = std::move(boot),
                        .repair_delay = options_.repair_delay,
                        .key = options_.key,
-.complete_status = std::bind_front(&RunningServer::CompleteStatus, this)};
+                       .complete_status = std::bind_front(&RunningServer::CompleteStatus, this)};
     if (options_.group && options_.group->metads.size() > 1) wanted.metads = options_.group->metads;
     ASSIGN_OR_RETURN(std::unique_ptr<Core> core,
                      Core::Open(std::move(wanted), database, database.log(), Clock::Real()));

@@ -16,8 +16,8 @@
 #include "common/host_port.h"
 #include "common/limits.h"
 #include "common/machine.h"
-#include "common/trust/keys.h"
 #include "common/monitoring/endpoint.h"
+#include "common/trust/keys.h"
 
 namespace millrace::metad {
 
@@ -40,7 +40,7 @@ struct ServerOptions {
   bool owned_by_root = false;  // The root directory, when formatting. Otherwise it is this user's.
 
   std::optional<ClusterConfig> group = {};  // The cluster's file, if it names etcd.
-  bool standby = false;  // When formatting, make no root directory: the leader has the files.
+  bool standby = false;      // When formatting, make no root directory: the leader has the files.
   std::string metrics = {};  // The address of its endpoint, for `status`.
 };
 

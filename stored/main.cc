@@ -13,9 +13,9 @@
 #include "common/daemon.h"
 #include "common/error.h"
 #include "common/flags.h"
+#include "common/monitoring/flags.h"
 #include "common/text.h"
 #include "stored/server.h"
-#include "common/monitoring/flags.h"
 
 namespace millrace::stored {
 namespace {

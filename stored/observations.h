@@ -84,7 +84,7 @@ class Observations {
   Traffic traffic_;
   std::mutex mutex_;
   std::set<BadCopy> bad_copies_;  // Guarded by mutex_.
-  proto::Load reported_;  // Guarded by mutex_.
+  proto::Load reported_;          // Guarded by mutex_.
   std::atomic<uint32_t> drive_errors_ = 0;
   std::atomic<bool> served_clients_ = false;
 };

@@ -17,9 +17,9 @@
 #include "stored/control/member.h"
 #include "stored/control/metad.h"
 #include "stored/drive/local_drive.h"
+#include "stored/metrics.h"
 #include "stored/serve/handler.h"
 #include "stored/store/store.h"
-#include "stored/metrics.h"
 
 namespace millrace::stored {
 namespace {
@@ -128,7 +128,7 @@ class RunningServer final : public Server {
                              .host = host,
                              .path = path,
                              .addresses = fabric_->addresses(),
-.metrics = options.metrics},
+                             .metrics = options.metrics},
                             *gate_);
     const Member::Options timing = {.heartbeat_interval = options.heartbeat_interval,
                                     .sweep = {.recent = options.sweep_delay},

@@ -20,8 +20,8 @@
 #include "common/host_port.h"
 #include "common/ids.h"
 #include "common/limits.h"
-#include "fabric/address.h"
 #include "common/monitoring/endpoint.h"
+#include "fabric/address.h"
 
 namespace millrace::stored {
 
@@ -32,8 +32,8 @@ struct ServerOptions {
   bool format = false;                      // If the directory is missing or empty.
   uint64_t capacity_bytes = 0;              // 0 for whatever the file system has.
   std::string provider = "auto";
-  std::string name;  // By default that of the directory.
-  std::string host;  // The failure domain. By default the machine's host name.
+  std::string name;          // By default that of the directory.
+  std::string host;          // The failure domain. By default the machine's host name.
   std::string metrics = {};  // The address of its endpoint, to tell metad.
   uint64_t cache_bytes = 64 * kMiB;
   unsigned workers = 0;  // 0 for one to each eight cores.

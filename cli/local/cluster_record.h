@@ -38,9 +38,9 @@ struct ClusterRecord {
 
   struct Daemon {
     std::string name;
-    uint16_t port = 0;       // 0 until one is picked.
+    uint16_t port = 0;          // 0 until one is picked.
     uint16_t metrics_port = 0;  // The same.
-    bool formatted = false;  // Once it is, a missing directory means missing data.
+    bool formatted = false;     // Once it is, a missing directory means missing data.
 
     bool is_metad() const { return name.starts_with("metad"); }
   };

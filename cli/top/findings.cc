@@ -20,16 +20,35 @@ double ShareOf(const proto::ClusterActivity::Job& job, const proto::ClusterActiv
   return WeightOf(job.load()) / std::max(1.0, WeightOf(LoadOfAllJobs(recent)));
 }
 
-std::string FindingOn(const proto::ClusterActivity::Target& target) {
-  const proto::TargetInfo& info = target.info();
-  const std::string name = absl::StrCat("Target ", info.id(), " (", Printable(info.name()), " on ",
-                                        Printable(info.host()), ")");
-  if (!info.up()) return name + " is down.";
-  if (target.slowness() > 0) {
-    return absl::StrFormat("%s is slow: its calls take %.0f times as long as its fellows'.", name,
-                           target.slowness());
+std::string LabelOf(const proto::TargetInfo& info) {
+  return absl::StrCat("Target ", info.id(), " (", Printable(info.name()), " on ",
+                      Printable(info.host()), ")");
+}
+
+// Those that fail together get one line, which leaves room for the other findings.
+void AddFindingsOnTargets(const proto::ClusterActivity& recent,
+                          std::vector<std::string>& findings) {
+  std::vector<std::string> down;
+  std::vector<std::string> failing;
+  for (const proto::ClusterActivity::Target& target : recent.targets()) {
+    if (!target.info().up()) {
+      down.push_back(LabelOf(target.info()));
+    } else if (target.slowness() > 0) {
+      findings.push_back(
+          absl::StrFormat("%s is slow: its calls take %.0f times as long as its fellows'.",
+                          LabelOf(target.info()), target.slowness()));
+    } else if (target.seen().errors() > 0) {
+      failing.push_back(LabelOf(target.info()));
+    }
   }
-  return target.seen().errors() > 0 ? name + " fails calls, or lets them time out." : "";
+  const auto add = [&](const std::vector<std::string>& labels, const char* one, const char* many) {
+    if (labels.size() == 1) findings.push_back(labels[0] + one);
+    if (labels.size() > 1) {
+      findings.push_back(absl::StrCat(labels[0], " and ", labels.size() - 1, " more", many));
+    }
+  };
+  add(down, " is down.", " are down.");
+  add(failing, " fails calls, or lets them time out.", " fail calls, or let them time out.");
 }
 
 }  // namespace
@@ -43,10 +62,7 @@ const proto::ClusterActivity::Job* FindGreedyJob(const proto::ClusterActivity& r
 
 std::vector<std::string> Findings(const proto::ClusterActivity& recent) {
   std::vector<std::string> findings;
-  for (const proto::ClusterActivity::Target& target : recent.targets()) {
-    std::string finding = FindingOn(target);
-    if (!finding.empty()) findings.push_back(std::move(finding));
-  }
+  AddFindingsOnTargets(recent, findings);
   if (const auto* greedy = FindGreedyJob(recent)) {
     findings.push_back(absl::StrFormat("Job %s causes %.0f%% of the load.",
                                        Printable(greedy->name()), 100 * ShareOf(*greedy, recent)));

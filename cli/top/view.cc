@@ -107,11 +107,10 @@ Sheet TargetSheet(const proto::ClusterActivity& recent) {
   for (const auto* target : ranked) {
     const proto::TargetInfo& info = target->info();
     const char* state = target->slowness() > 0 ? "slow" : "up";
-    sheet.rows.push_back(
-        RowOf({absl::StrCat(info.id(), " ", Printable(info.name())), Printable(info.host())},
-              {target->served(), recent.span_ms()},
-              Time(Rates(target->seen(), recent.span_ms()).latency_seconds),
-              info.up() ? state : "down"));
+    sheet.rows.push_back(RowOf(
+        {absl::StrCat(info.id(), " ", Printable(info.name())), Printable(info.host())},
+        {target->served(), recent.span_ms()},
+        Time(Rates(target->seen(), recent.span_ms()).latency_seconds), info.up() ? state : "down"));
   }
   return sheet;
 }
@@ -146,8 +145,8 @@ Lines Lay(const Sheet& sheet, size_t columns) {
 
 std::string Summary(const proto::ClusterActivity& recent) {
   const Rates all(LoadOfAllJobs(recent), recent.span_ms());
-  return absl::StrCat(Count(recent.jobs_size(), "job"), " at work: ",
-                      FormatSize(Rounded(all.read_bytes)), "/s read, ",
+  return absl::StrCat(Count(recent.jobs_size(), "job"),
+                      " at work: ", FormatSize(Rounded(all.read_bytes)), "/s read, ",
                       FormatSize(Rounded(all.written_bytes)), "/s written, ",
                       WithCommas(Rounded(all.operations)), " operations/s");
 }
@@ -170,7 +169,8 @@ Lines Render(const proto::ClusterActivity& recent, By by, Room room) {
   Lines lines = Wrap(Summary(recent), room.columns);
   std::vector<std::string> findings = Findings(recent);
   if (room.lines != SIZE_MAX && findings.size() > kMostFindings) {
-    findings[kMostFindings - 1] = absl::StrCat(findings.size() - kMostFindings + 1, " more: see --once.");
+    findings[kMostFindings - 1] =
+        absl::StrCat(findings.size() - kMostFindings + 1, " more: see --once.");
     findings.resize(kMostFindings);
   }
   for (const std::string& finding : findings) {

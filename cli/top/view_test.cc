@@ -53,6 +53,17 @@ TEST(Top, NobodyIsGreedyAmongEqualsOrInACalm) {
   EXPECT_THAT(Findings(recent), ElementsAre());
 }
 
+TEST(Top, TargetsThatAreDownShareALine) {
+  proto::ClusterActivity recent;
+  for (int id = 1; id <= 8; ++id) {
+    proto::TargetInfo& info = *recent.add_targets()->mutable_info();
+    info.set_id(id);
+    info.set_name("stored");
+    info.set_host("store1");
+  }
+  EXPECT_THAT(Findings(recent), ElementsAre("Target 1 (stored on store1) and 7 more are down."));
+}
+
 TEST(Top, FitsAnyScreenWhateverTheNames) {
   proto::ClusterActivity recent;
   const std::string hostile = "\x1b[2J\n\xff" + std::string(60, 'x');
@@ -72,7 +83,8 @@ TEST(Top, FitsAnyScreenWhateverTheNames) {
       }
     }
   }
-  EXPECT_THAT(Render(recent, By::kClient, {80, 23}), testing::Contains(testing::EndsWith("LOADER")));
+  EXPECT_THAT(Render(recent, By::kClient, {80, 23}),
+              testing::Contains(testing::EndsWith("LOADER")));
 }
 
 }  // namespace

@@ -83,7 +83,8 @@ ClientId Session::client() {
 absl::Status Session::CheckConnected() {
   const std::scoped_lock lock(mutex_);
   if (state_ == State::kConnected) return absl::OkStatus();
-  return Error(EHOSTUNREACH, absl::StrCat("it has lost metad", trouble_.ok() ? "" : ": ", trouble_.message()));
+  return Error(EHOSTUNREACH,
+               absl::StrCat("it has lost metad", trouble_.ok() ? "" : ": ", trouble_.message()));
 }
 
 bool Session::WasLost(uint64_t reboot, uint64_t position) {

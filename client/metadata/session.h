@@ -23,10 +23,10 @@
 #include "client/metadata/node.h"
 #include "client/metadata/rotation.h"
 #include "client/metadata/stream.h"
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/patience.h"
 #include "proto/session.pb.h"
-#include "common/clock.h"
 
 namespace millrace::client {
 
@@ -46,8 +46,8 @@ class Session final : Stream::Listener {
     std::function<void(const proto::TargetInfo&)> on_target;
     std::function<void(const proto::Pass&)> on_pass = {};  // Optional.
     std::function<void(InodeId)> on_unlocked;
-    std::function<void()> on_renewal;       // Optional.
-    std::function<void()> on_sparse_packs;  // Optional.
+    std::function<void()> on_renewal;                            // Optional.
+    std::function<void()> on_sparse_packs;                       // Optional.
     std::function<void(proto::Activity&)> report_activity = {};  // Optional.
     std::function<void(const Cache::Dropped&)> on_dropped;
     // For copies that `on_dropped` cannot take back: when the last one under this lease, or under

@@ -178,7 +178,7 @@ void CloseOtherDescriptors() {
 [[noreturn]] void Serve() {
   CloseOtherDescriptors();
   // A signal that tells a whole job to save its state must leave it the means.
-  InitDaemon("millrace-relay");
+  InitDaemon("millrace-relay").IgnoreError();  // Only a log file can fail.
   for (const int number : {SIGHUP, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
   Channel channel{UniqueFd(kRelaySocket)};
   // The client's own children may keep its end of the socket open.

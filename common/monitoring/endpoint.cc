@@ -56,7 +56,8 @@ absl::StatusOr<Endpoint*> Endpoint::Listen(const Address& address, std::string r
     spdlog::warn("{}, since that port is taken or is only for root: taking {}", failure, *port);
   }
   const bool is_any = address->host == "0.0.0.0" || address->host == "::";
-  endpoint->address_ = HostPort{.host = is_any ? HostName() : address->host, .port = *port}.ToString();
+  endpoint->address_ =
+      HostPort{.host = is_any ? HostName() : address->host, .port = *port}.ToString();
   return endpoint;
 }
 
@@ -89,7 +90,9 @@ std::string Endpoint::Scrape() {
 
 HttpReply Endpoint::Answer(std::string_view path) {
   if (path == "/healthz") return {.body = "ok\n"};
-  const std::scoped_lock lock(mutex_);
+  // Behind a scrape that is stuck, probes must not use up the threads.
+  const std::unique_lock lock(mutex_, std::chrono::system_clock::now() + std::chrono::seconds(3));
+  if (!lock) return {.status = kUnavailable, .body = "an earlier request is stuck\n"};
   if (path == "/metrics") {
     return {.type = "text/plain; version=0.0.4; charset=utf-8", .body = Scrape()};
   }
@@ -103,7 +106,8 @@ HttpReply Endpoint::Answer(std::string_view path) {
   }
   // After an error Prometheus keeps the list that it has.
   const auto found = subject_ != nullptr ? subject_->Discover() : std::nullopt;
-  if (!found) return {.status = kUnavailable, .body = "only the leading metad knows the targets\n"};
+  if (!found)
+    return {.status = kUnavailable, .body = "this process does not know the targets now\n"};
   const auto quoted = [](std::string* out, const HostPort& one) { *out += Quote(one.ToString()); };
   return {.type = "application/json",
           .body = absl::StrCat(R"([{"targets":[)", absl::StrJoin(*found, ",", quoted), "]}]\n")};

@@ -66,7 +66,7 @@ class Endpoint {
 
   const std::string role_;
   std::string address_;
-  std::mutex mutex_;
+  std::timed_mutex mutex_;
   Subject* subject_ = nullptr;  // Guarded by mutex_.
 };
 

@@ -2,6 +2,7 @@
 
 #define CPPHTTPLIB_LISTEN_BACKLOG 64
 #include <httplib.h>
+#include <spdlog/spdlog.h>
 
 #include <memory>
 #include <thread>
@@ -30,14 +31,12 @@ void SetLimits(httplib::Server& server) {
       [](int socket) { httplib::set_socket_opt(socket, SOL_SOCKET, SO_REUSEADDR, 1); });
 }
 
-}  // namespace
-
-absl::StatusOr<uint16_t> ServeHttp(const HostPort& address,
-                                   std::function<HttpReply(std::string_view path)> answer) {
+// Null if it cannot listen. A port of 0 is replaced by the one that it got.
+std::unique_ptr<httplib::Server> Bind(HostPort& address, const Answerer& answer) {
   auto server = std::make_unique<httplib::Server>();
   SetLimits(*server);
   server->set_pre_routing_handler(
-      [answer = std::move(answer)](const httplib::Request& request, httplib::Response& response) {
+      [answer](const httplib::Request& request, httplib::Response& response) {
         HttpReply reply = request.method == "GET" || request.method == "HEAD"
                               ? answer(request.path)
                               : HttpReply{.status = 405, .body = "Only GET is served.\n"};
@@ -45,15 +44,29 @@ absl::StatusOr<uint16_t> ServeHttp(const HostPort& address,
         response.set_content(std::move(reply.body), std::string(reply.type));
         return httplib::Server::HandlerResponse::Handled;
       });
-  int port = address.port;
-  if (port == 0) {
-    port = server->bind_to_any_port(address.host);
-  } else if (!server->bind_to_port(address.host, port)) {
-    port = -1;
+  if (address.port != 0) {
+    return server->bind_to_port(address.host, address.port) ? std::move(server) : nullptr;
   }
-  if (port < 0) return Error(EADDRNOTAVAIL, "cannot listen on " + address.ToString());
-  std::thread([server = std::move(server)] { server->listen_after_bind(); }).detach();
-  return port;
+  const int port = server->bind_to_any_port(address.host);
+  if (port < 0) return nullptr;
+  address.port = port;
+  return server;
+}
+
+}  // namespace
+
+absl::StatusOr<uint16_t> ServeHttp(HostPort address, const Answerer& answer) {
+  std::unique_ptr<httplib::Server> first = Bind(address, answer);
+  if (!first) return Error(EADDRNOTAVAIL, "cannot listen on " + address.ToString());
+  std::thread([server = std::move(first), address, answer]() mutable {
+    // httplib gives up at almost any error of accept().
+    for (;; server = Bind(address, answer)) {
+      if (server) server->listen_after_bind();
+      spdlog::warn("cannot take connections on {}: trying again", address.ToString());
+      std::this_thread::sleep_for(kPatience);
+    }
+  }).detach();
+  return address.port;
 }
 
 }  // namespace millrace::monitoring

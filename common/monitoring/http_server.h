@@ -16,10 +16,10 @@ struct HttpReply {
   std::string_view type = "text/plain; charset=utf-8";
   std::string body;
 };
+using Answerer = std::function<HttpReply(std::string_view path)>;
 
 // Calls `answer`, on several threads, until the process ends. Returns the port, which the system
 // chooses if that of `address` is 0.
-absl::StatusOr<uint16_t> ServeHttp(const HostPort& address,
-                                   std::function<HttpReply(std::string_view path)> answer);
+absl::StatusOr<uint16_t> ServeHttp(HostPort address, const Answerer& answer);
 
 }  // namespace millrace::monitoring

@@ -53,6 +53,7 @@ absl::StatusOr<std::unique_ptr<MountProcess>> MountProcess::Start(
                                     "mount",
                                     order.mountpoint(),
                                     "--foreground",
+                                    "--never-unmount",
                                     absl::StrCat("--ready-fd=", kReadyFd),
                                     absl::StrCat("--cluster=/proc/self/fd/", kConfigurationFd)};
   words.insert(words.end(), flags.begin(), flags.end());

@@ -27,8 +27,8 @@ class MountProcess {
   // Call it once. If the process ends instead, the error is the last thing that it said.
   absl::Status AwaitReady();
 
-  // Leaves a dead mount, on which every call fails. If it were asked to stop it would unmount, and
-  // a container that restarts would write to the bare directory on the node's drive.
+  // However it ends, it leaves a dead mount, on which every call fails. If it unmounted, a
+  // container that restarts would write to the bare directory on the node's drive.
   void Kill();
 
   bool has_ended() const { return has_ended_; }

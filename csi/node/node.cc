@@ -227,7 +227,11 @@ class NodeService final : public v1::Node::Service {
     stats.mutable_condition()->set_is_bad(!space.ok());
     stats.mutable_condition()->set_description(space.ok() ? "the mount serves"
                                                           : space.status().message());
-    if (!space.ok()) return absl::OkStatus();
+    if (!space.ok()) {
+      // Most kubelets drop the condition.
+      spdlog::warn("{}: {}", Quote(mount->first), space.status().message());
+      return absl::OkStatus();
+    }
     AddAmount(stats, v1::VolumeStats::BYTES, space->f_frsize, space->f_blocks, space->f_bfree,
               space->f_bavail);
     AddAmount(stats, v1::VolumeStats::FILES, 1, space->f_files, space->f_ffree, space->f_ffree);

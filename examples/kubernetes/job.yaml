@@ -15,9 +15,16 @@ metadata:
   name: train-shapes
 spec:
   podReplacementPolicy: Failed  # The old pod has stopped saving before the new one loads.
+  podFailurePolicy:
+    rules:
+      - action: Ignore  # An eviction does not use up a retry.
+        onPodConditions: [{type: DisruptionTarget}]
   template:
     spec:
       restartPolicy: Never
+      # The SDK's address must reach the targets untranslated. Drop these two if pods' addresses do.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       initContainers:
         - name: make-dataset
           image: registry.example.com/trainer

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <vector>
 
+#include "common/printable.h"
 #include "metad/activity/slow_targets.h"
 
 namespace millrace::metad {
@@ -36,7 +37,7 @@ void ActivityTable::NoteClient(const Source& source, const proto::Activity& acti
         recent_.size() < kMaxRecent || recent_.contains(key)) {
       recent_.try_emplace(key, source).first->second.window.Add(now, span, job.load());
     }
-    JobOnHost key(name, source.host);
+    JobOnHost key(Printable(name), Printable(source.host));  // As the labels will be.
     if (totals_.size() >= kMaxTotals && !totals_.contains(key)) key = JobOnHost(kOtherJobs, "");
     Total& total = totals_[key];
     total.grown_at = now;
@@ -53,7 +54,8 @@ void ActivityTable::NoteClient(const Source& source, const proto::Activity& acti
 void ActivityTable::NoteTarget(TargetId id, const proto::Load& served) {
   const std::scoped_lock lock(mutex_);
   const absl::Time now = clock_.Now();
-  Target& target = targets_.try_emplace(id, now).first->second;
+  Target& target = targets_.try_emplace(id, now, now).first->second;
+  if (now - target.heard_at > kSpan) target.steady_since = now;
   target.served.Add(now, now - std::exchange(target.heard_at, now), served);
 }
 
@@ -115,11 +117,32 @@ std::map<TargetId, double> ActivityTable::SlowTargets() {
   return FindSlowTargets(seen);
 }
 
-ActivityTable::Totals ActivityTable::totals() {
+std::set<TargetId> ActivityTable::UnreachableTargets() {
+  std::set<TargetId> unreachable;
+  const std::scoped_lock lock(mutex_);
+  const absl::Time now = clock_.Now();
+  const absl::Time begin = now - Window::kMemory;
+  const absl::Time middle = now - (Window::kMemory / 2);
+  const auto only_failed = [](const proto::Load& calls) {
+    return calls.errors() > 0 && calls.operations() == 0;
+  };
+  for (const auto& [id, target] : targets_) {
+    if (target.steady_since <= begin && now - target.heard_at <= kSpan &&
+        only_failed(target.seen.Between(begin, middle)) &&
+        only_failed(target.seen.Between(middle, now))) {
+      unreachable.insert(id);
+    }
+  }
+  return unreachable;
+}
+
+ActivityTable::Totals ActivityTable::Scrape() {
   Totals totals;
   const std::scoped_lock lock(mutex_);
   Forget(clock_.Now());
-  for (const auto& [key, total] : totals_) totals.jobs[key] = total.load;
+  for (auto& [key, total] : totals_) {
+    totals.jobs[key] = std::exchange(total.is_new, false) ? proto::Load() : total.load;
+  }
   for (const auto& [id, target] : targets_) totals.seen[id] = target.seen_in_all;
   return totals;
 }

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -45,7 +46,10 @@ class ActivityTable {
   // Adds to `recent`, whose targets must have their `info`.
   void Describe(bool with_descriptions, proto::ClusterActivity& recent);
   std::map<TargetId, double> SlowTargets();
-  Totals totals();
+  // Those that have sent heartbeats throughout the window, while clients' calls only failed.
+  std::set<TargetId> UnreachableTargets();
+  // A job is all zeros the first time, or else Prometheus's rate() would miss its first burst.
+  Totals Scrape();
 
  private:
   struct Recent {
@@ -54,12 +58,14 @@ class ActivityTable {
   };
   struct Target {
     absl::Time heard_at;
+    absl::Time steady_since;
     Window served;
     Window seen;
     proto::Load seen_in_all;
   };
   struct Total {
     absl::Time grown_at;
+    bool is_new = true;
     proto::Load load;
   };
 

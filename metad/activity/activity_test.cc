@@ -33,6 +33,7 @@ TEST(SlowTargets, APopularOneIsNotNorAnIdleOneNorAHiccup) {
   EXPECT_THAT(SlowBesideTwoGoodOnes(Calls(10'000, kMiB, 60, 10)), testing::IsEmpty());
   EXPECT_THAT(SlowBesideTwoGoodOnes(Calls(10'000, 4 * kKiB, 0.5, 5)), testing::IsEmpty());
   EXPECT_THAT(SlowBesideTwoGoodOnes(Calls(5, kMiB, 100, 0.5)), testing::IsEmpty());
+  EXPECT_THAT(SlowBesideTwoGoodOnes(Calls(10'000, kMiB, 64, 64 * 10)), testing::IsEmpty());
   EXPECT_THAT(SlowBesideTwoGoodOnes({}), testing::IsEmpty());
   EXPECT_THAT(FindSlowTargets({{TargetId(1), Calls(200, kMiB, 50, 9)}}), testing::IsEmpty());
 }
@@ -92,19 +93,41 @@ TEST_F(ActivityTableTest, EndlessNamesAreBoundedAndThenForgotten) {
   for (int i = 0; i < 5000; ++i) Report(1, absl::StrCat(i, std::string(100, 'x')), 1);
   clock_.Advance(absl::Seconds(2));
   EXPECT_EQ(Recent().jobs_size(), ActivityTable::kMaxRows);
-  const auto jobs = table_.totals().jobs;
+  EXPECT_EQ(table_.Scrape().jobs.at({"(other)", ""}).read_bytes(), 0);
+  const auto jobs = table_.Scrape().jobs;
   EXPECT_EQ(jobs.size(), ActivityTable::kMaxTotals + 1);
   EXPECT_EQ(jobs.at({"(other)", ""}).read_bytes(), 5000 - ActivityTable::kMaxTotals);
   EXPECT_EQ(jobs.rbegin()->first.first.size(), kMaxJobName);
   clock_.Advance(ActivityTable::kTotalsKeptFor);
-  EXPECT_THAT(table_.totals().jobs, testing::IsEmpty());
+  EXPECT_THAT(table_.Scrape().jobs, testing::IsEmpty());
+}
+
+TEST_F(ActivityTableTest, ATargetIsUnreachableIfItIsHeardWhileAllCallsFail) {
+  const auto pass = [&](int seconds, bool heartbeats, uint64_t answered) {
+    for (int i = 0; i < seconds; ++i) {
+      clock_.Advance(absl::Seconds(1));
+      if (heartbeats) table_.NoteTarget(TargetId(1), {});
+      proto::Activity activity;
+      activity.set_span_ms(1000);
+      activity.add_targets()->set_id(1);
+      activity.mutable_targets(0)->mutable_load()->set_errors(1);
+      activity.mutable_targets(0)->mutable_load()->set_operations(answered);
+      table_.NoteClient({}, activity);
+    }
+    return table_.UnreachableTargets().contains(TargetId(1));
+  };
+  EXPECT_FALSE(pass(20, true, 1));
+  EXPECT_FALSE(pass(20, false, 0)) << "it is down";
+  EXPECT_FALSE(pass(2, true, 0)) << "it has just come back";
+  EXPECT_TRUE(pass(10, true, 0));
+  EXPECT_FALSE(pass(1, true, 1));
 }
 
 TEST_F(ActivityTableTest, AClientCannotMakeUpTargets) {
   proto::Activity activity;
   activity.add_targets()->set_id(9);
   table_.NoteClient({}, activity);
-  EXPECT_THAT(table_.totals().seen, testing::IsEmpty());
+  EXPECT_THAT(table_.Scrape().seen, testing::IsEmpty());
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/load.h"
+#include "metad/activity/window.h"
 
 namespace millrace::metad {
 namespace {
@@ -20,7 +21,9 @@ double LatencyOf(const proto::Load& calls) {
 }
 
 double PaceOf(const proto::Load& calls) {
-  return static_cast<double>(calls.busy_us()) / WeightOf(calls);
+  // Many clients may have been waiting for it at the same time.
+  const auto most = static_cast<uint64_t>(absl::ToInt64Microseconds(Window::kMemory));
+  return static_cast<double>(std::min(calls.busy_us(), most)) / WeightOf(calls);
 }
 
 // Of two, the better.

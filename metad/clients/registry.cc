@@ -4,8 +4,8 @@
 
 #include <ranges>
 
-#include "common/text.h"
 #include "common/host_port.h"
+#include "common/text.h"
 
 namespace millrace::metad {
 namespace {

@@ -62,7 +62,7 @@ class Contender final : public Seat {
   mutable std::mutex mutex_;
   absl::Status trouble_ = Error(EINPROGRESS, "it has just started");  // Guarded by mutex_.
   uint64_t generation_ = 0;                                           // Guarded by mutex_. etcd's.
-  uint64_t head_position_ = 0;  // Guarded by mutex_.
+  uint64_t head_position_ = 0;                                        // Guarded by mutex_.
 
   std::jthread thread_;
 };

@@ -46,8 +46,7 @@ class Doorkeeper final : public grpc::AuthMetadataProcessor {
     }
     const std::string_view path = ValueIn(metadata, ":path");
     if (bearer->is_administrator || path == "/millrace.proto.Metad/Status" ||
-        path == "/millrace.proto.Metad/GetActivity" ||
-        path == "/millrace.proto.Metad/Describe") {
+        path == "/millrace.proto.Metad/GetActivity" || path == "/millrace.proto.Metad/Describe") {
       return grpc::Status::OK;
     }
     return {

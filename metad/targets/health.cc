@@ -7,12 +7,12 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/time/time.h"
+#include "common/limits.h"
 #include "common/stripes.h"
 #include "common/text.h"
 #include "metad/targets/layout.h"
-#include "absl/strings/str_format.h"
-#include "common/limits.h"
 
 namespace millrace::metad {
 namespace {
@@ -167,8 +167,21 @@ void AssessSpeed(std::span<const Target> targets, const std::map<TargetId, doubl
     if (found == slow.end() || !entry.info().up()) continue;
     entry.set_slow(true);
     status.add_warnings(absl::StrFormat(
-        "%s is slow: its calls take %.0f times as long as its fellows'. Check its drive and its link",
+        "%s is slow: its calls take %.0f times as long as its fellows'. Check its drive and its "
+        "link",
         std::ranges::find(targets, found->first, &Target::id)->Label(), found->second));
+  }
+}
+
+void AssessReach(std::span<const Target> targets, const std::set<TargetId>& unreachable,
+                 proto::ClusterStatus& status) {
+  for (const Target& target : targets) {
+    if (!target.up || target.is_removed() || !unreachable.contains(target.id())) continue;
+    AddProblem(kDegraded,
+               target.Label() +
+                   " sends heartbeats, but answers no client: check its link to the "
+                   "data network, and run `millrace doctor` on a client",
+               status);
   }
 }
 

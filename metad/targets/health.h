@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <span>
 #include <string>
 
@@ -22,6 +23,10 @@ void AssessBackup(int64_t now, proto::ClusterStatus& status);
 
 // After AssessHealth. `slow` says how many times slower each is than its fellows.
 void AssessSpeed(std::span<const Target> targets, const std::map<TargetId, double>& slow,
+                 proto::ClusterStatus& status);
+
+// After AssessHealth. `unreachable` are those that answer no client.
+void AssessReach(std::span<const Target> targets, const std::set<TargetId>& unreachable,
                  proto::ClusterStatus& status);
 
 void AssessOwnDrive(const std::filesystem::space_info& space, proto::ClusterStatus& status);

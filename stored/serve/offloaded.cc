@@ -42,7 +42,8 @@ void ServeOffloaded(const Service& service, fabric::Worker& worker, TierRequest 
     buffer = *std::move(allocated);
     into = {buffer->data(), request.data_size};
   }
-  auto answer = [&worker, &traffic = service.observations.traffic(), start = monitoring::NowMicros(), wire = request.wire, buffer = std::move(buffer),
+  auto answer = [&worker, &traffic = service.observations.traffic(),
+                 start = monitoring::NowMicros(), wire = request.wire, buffer = std::move(buffer),
                  exchange = std::move(exchange)](const proto::ChunkReply& reply) mutable {
     auto transfers = TransfersOf(wire->read_tier(), reply, buffer);
     for (const auto& transfer : transfers) traffic.read_bytes.Add(transfer.local.length);

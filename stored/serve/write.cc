@@ -47,7 +47,8 @@ void Submit(const Service& service, fabric::Worker& worker, Upload upload) {
   uint64_t bytes = 0;
   for (const NewChunk& chunk : upload.write.chunks) bytes += chunk.record.length;
   service.observations.traffic().drive_writes.Begin();
-  upload.write.done = [&service, &worker, bytes, start = upload.start_micros, exchange = std::move(upload.exchange),
+  upload.write.done = [&service, &worker, bytes, start = upload.start_micros,
+                       exchange = std::move(upload.exchange),
                        buffer = std::move(upload.buffer)](const absl::Status& status) mutable {
     buffer.reset();
     Traffic& traffic = service.observations.traffic();
@@ -76,7 +77,7 @@ void ServeWrite(const Service& service, fabric::Worker& worker, WriteRequest req
                 if (status.ok()) {
                   Submit(service, worker, std::move(upload));
                 } else {
-Refuse(service, upload, status);
+                  Refuse(service, upload, status);
                 }
               });
 }

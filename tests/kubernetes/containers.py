@@ -9,6 +9,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import urllib.request
@@ -99,7 +100,11 @@ class Container:
         if "exec" in probe:
             return self.exec(*probe["exec"]["command"], expect=None).returncode == 0
         try:
-            self.get(probe["httpGet"]["port"], probe["httpGet"]["path"])
+            if "tcpSocket" in probe:
+                address = (self.host.address, self.port(probe["tcpSocket"]["port"]))
+                socket.create_connection(address, timeout=30).close()
+            else:
+                self.get(probe["httpGet"]["port"], probe["httpGet"]["path"])
         except OSError:
             return False
         return True
@@ -108,10 +113,12 @@ class Container:
         machine.eventually(lambda: self.passes(kind))
         return self
 
+    def port(self, name):
+        (port,) = [port["containerPort"] for port in self.spec["ports"] if port["name"] == name]
+        return port
+
     def get(self, port_name, path):
-        (port,) = [
-            port["containerPort"] for port in self.spec["ports"] if port["name"] == port_name
-        ]
+        port = self.port(port_name)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{self.host.address}:{port}{path}", timeout=30) as answer:
             return answer.read().decode()

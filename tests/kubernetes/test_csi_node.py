@@ -107,6 +107,17 @@ def test_the_mounters_end_leaves_dead_mounts_and_no_bare_directory(controller, n
     assert (kept / "file").read_text() == "closed"
 
 
+def test_a_mount_that_is_told_to_stop_leaves_no_bare_directory(controller, node):
+    volume = controller.create()
+    target = node.publish(volume)
+    (process,) = node.mount_processes()
+    os.kill(process, signal.SIGTERM)
+    machine.eventually(lambda: not node.mount_processes())
+    assert error_of((target / "new").write_text, "lost") == errno.ENOTCONN
+    node.unpublish(volume, target)
+    assert not target.exists()
+
+
 def test_bears_calls_that_are_repeated_or_out_of_order(controller, node):
     volume, other = controller.create(), controller.create("pvc-2")
     target = node.new_target()

@@ -38,4 +38,5 @@ def endpoints(cluster):
     """Their URLs by name. The last mount's is under "mount"."""
     status = cluster.status()
     urls = {daemon["name"]: daemon["metrics"] for daemon in status["metads"] + status["targets"]}
-    return urls | {"mount": c["metrics"] for c in status["client_list"] or [] if c["metrics"]}
+    mounts = [client["metrics"] for client in status["client_list"] or [] if client["metrics"]]
+    return urls | ({"mount": mounts[-1]} if mounts else {})

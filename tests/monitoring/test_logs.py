@@ -36,7 +36,10 @@ def test_a_daemon_logs_json_and_rotates_its_file(make_cluster, scratch):
     for _ in range(8):
         run_once()
     files = sorted(log.parent.iterdir())
-    assert [file.name for file in files] == ["stored.log", *(f"stored.log.{n}" for n in range(1, 5))]
+    assert [file.name for file in files] == [
+        "stored.log",
+        *(f"stored.log.{n}" for n in range(1, 5)),
+    ]
     assert all(1024 <= file.stat().st_size < 2048 for file in files[1:])
     lines = records("".join(file.read_text() for file in reversed(files)))
     assert all(list(line) == ["time", "level", "name", "message"] for line in lines)
@@ -55,7 +58,9 @@ def test_a_mount_counts_a_flood_and_does_not_write_it(make_cluster, scratch):
         machine.run("dd", f"if={mount}/file", "iflag=direct", "bs=4096", "count=1", expect=1)
     millrace("umount", mount)
 
-    failures = [line["message"] for line in records(log.read_text()) if "gave up" in line["message"]]
+    failures = [
+        line["message"] for line in records(log.read_text()) if "gave up" in line["message"]
+    ]
     summaries = [line for line in failures if line.startswith("left out ")]
     written = len(failures) - len(summaries)
     assert written < 30

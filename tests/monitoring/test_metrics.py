@@ -37,7 +37,9 @@ class Prometheus:
         file = scratch / "prometheus.yml"
         file.write_text(config.replace("alerts.yml", str(DEPLOY / "alerts.yml")))
         flags = [f"--config.file={file}", f"--storage.tsdb.path={scratch}/tsdb"]
-        self.process = machine.start(program("prometheus"), *flags, "--web.listen-address=127.0.0.1:0")
+        self.process = machine.start(
+            program("prometheus"), *flags, "--web.listen-address=127.0.0.1:0"
+        )
         for line in self.process.stdout:
             if found := re.search(r'"Listening on" address=(\S+)', line):
                 self.url = f"http://{found[1]}/api/v1"
@@ -145,10 +147,11 @@ def test_a_process_that_cannot_work_is_alive_but_not_ready(make_cluster):
     for url in urls.values():
         machine.eventually(lambda url=url: get(url, "/readyz") == (200, "ok\n"))
     assert [total(urls[name], "metad_leader") for name in (leader, standby)] == [1, 0]
-    assert [get(urls[name], "/discovery")[0] for name in (leader, standby)] == [200, 503]
+    listed = [json.loads(get(urls[name], "/discovery")[1]) for name in (leader, standby)]
+    assert [len(groups[0]["targets"]) for groups in listed] == [1, 0]
     assert "millrace_cluster_" not in get(urls[standby])[1]
 
-    cluster.kill("etcd")
+    cluster.kill("etcd-0")
     for name, cause in [(leader, "etcd"), (standby, "etcd"), ("mount", "metad")]:
         machine.eventually(lambda name=name, cause=cause: cause in get(urls[name], "/readyz")[1])
         assert [get(urls[name], path)[0] for path in ("/healthz", "/readyz")] == [200, 503]
@@ -165,7 +168,9 @@ def test_addresses_outlast_a_restart_and_a_taken_port_stops_nobody(cluster, scra
         moved = endpoints(cluster)
     assert [name for name in urls if moved[name] != urls[name]] == ["stored-1"]
     assert get(moved["stored-1"], "/readyz")[0] == 200
-    assert f"cannot serve metrics on 127.0.0.1:{port}" in (cluster.path / "stored-1.log").read_text()
+    assert (
+        f"cannot serve metrics on 127.0.0.1:{port}" in (cluster.path / "stored-1.log").read_text()
+    )
 
     cluster.mount("--metrics", "none")
     assert "mount" not in endpoints(cluster)

@@ -12,6 +12,7 @@ import sys
 import termios
 
 import machine
+import pytest
 from cluster import millrace
 from contents import MIB, noise
 from nodes import Node
@@ -22,6 +23,7 @@ while True:
     millrace.read_many([(sys.argv[1], 0, int(sys.argv[2]))])
     time.sleep(float(sys.argv[3]))
 """
+NAMED = ("--cluster", "/mnt/ssd/cluster")
 POKE_FOR_EVER = "while :; do echo x >>$0; sleep 0.1; done"
 
 
@@ -33,22 +35,30 @@ def names(rows):
     return {row["name"] for row in rows}
 
 
+def start_cluster_with_a_narrow_link(node, copies):
+    """Gives stored-1, all of whose traffic passes the class 1:1."""
+    node.shell(f"millrace up /mnt/ssd/cluster --copies {copies} && mkdir /mnt/data")
+    node.run("millrace", "mount", "/mnt/data", *NAMED)
+    node.path("/mnt/data/file").write_bytes(noise(1, 6 * MIB))
+    target = next(t for t in node.json("status", *NAMED)["targets"] if t["name"] == "stored-1")
+    node.shell(f"""
+        tc qdisc add dev lo root handle 1: htb
+        tc class add dev lo parent 1: classid 1:1 htb rate 40mbit burst 128k quantum 65536
+        tc filter add dev lo parent 1: protocol ip u32 \
+          match ip sport {target["address"].rpartition(":")[2]} 0xffff flowid 1:1""")
+    return target
+
+
+def start_reader(node, job, size, pause):
+    variables = [f"MILLRACE_JOB={job}", f"PYTHONPATH={os.environ['PYTHONPATH']}"]
+    machine.start(*node.enter, "env", *variables, *read_for_ever("/mnt/data/file", size, pause))
+
+
 def test_it_names_the_slow_target_and_the_greedy_job(scratch):
     node = Node(scratch, "store1")
-    node.shell("millrace up /mnt/ssd/cluster --copies 1 && mkdir /mnt/data")
-    named = ("--cluster", "/mnt/ssd/cluster")
-    node.run("millrace", "mount", "/mnt/data", *named)
-    node.path("/mnt/data/file").write_bytes(noise(1, 6 * MIB))
-    slow = next(t for t in node.json("status", *named)["targets"] if t["name"] == "stored-1")
-    node.shell(f"""
-        tc qdisc add dev lo root handle 1: prio bands 2 priomap{" 0" * 16}
-        tc qdisc add dev lo parent 1:2 tbf rate 40mbit burst 128k limit 16m
-        tc filter add dev lo parent 1: protocol ip u32 \
-          match ip sport {slow["address"].rpartition(":")[2]} 0xffff flowid 1:2""")
-    for job, size, pause in [("greedy", 6 * MIB, 0), ("modest", 4096, 0.5)]:
-        reader = read_for_ever("/mnt/data/file", size, pause)
-        variables = [f"MILLRACE_JOB={job}", f"PYTHONPATH={os.environ['PYTHONPATH']}"]
-        machine.start(*node.enter, "env", *variables, *reader)
+    slow = start_cluster_with_a_narrow_link(node, copies=1)
+    start_reader(node, "greedy", 6 * MIB, 0)
+    start_reader(node, "modest", 4096, 0.5)
 
     def names_both():
         text = node.run("millrace", "top").stdout  # It finds the cluster by the mount.
@@ -59,8 +69,28 @@ def test_it_names_the_slow_target_and_the_greedy_job(scratch):
         )
 
     machine.eventually(names_both)
-    machine.eventually(lambda: names(t for t in node.json("top")["targets"] if t["slow"]) == {"stored-1"})
-    machine.eventually(lambda: '("stored-1") is slow' in node.run("millrace", "status", *named).stdout)
+    machine.eventually(
+        lambda: names(t for t in node.json("top")["targets"] if t["slow"]) == {"stored-1"}
+    )
+    machine.eventually(
+        lambda: '("stored-1") is slow' in node.run("millrace", "status", *NAMED).stdout
+    )
+
+
+@pytest.mark.full
+def test_a_target_that_only_metad_hears_is_a_problem(scratch):
+    node = Node(scratch, "store1")
+    start_cluster_with_a_narrow_link(node, copies=2)
+    node.shell("tc qdisc add dev lo parent 1:1 pfifo limit 0")
+    start_reader(node, "reader", 6 * MIB, 0.1)
+
+    def problems():
+        return " ".join(node.json("status", *NAMED)["problems"])
+
+    machine.eventually(lambda: '"store1") sends heartbeats, but answers no client' in problems())
+    assert "stored-1" in problems() and "stored-0" not in problems()
+    node.shell("tc qdisc del dev lo root")
+    machine.eventually(lambda: not problems())
 
 
 def test_jobs_are_named_by_variable_then_by_slurm_then_by_command(cluster, monkeypatch):

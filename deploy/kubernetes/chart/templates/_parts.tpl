@@ -63,8 +63,9 @@ startupProbe:
   httpGet: {path: /healthz, port: {{ . }}}
   periodSeconds: 2
   failureThreshold: 300
+# Not /healthz: whoever kept the endpoint's threads busy could have the daemon killed.
 livenessProbe:
-  httpGet: {path: /healthz, port: {{ . }}}
+  tcpSocket: {port: {{ . }}}
   timeoutSeconds: 5
   failureThreshold: 6
 readinessProbe:

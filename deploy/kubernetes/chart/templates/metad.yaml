@@ -73,7 +73,9 @@ metadata:
 spec:
   # Without a standby, every job would wait for the drained node.
   minAvailable: {{ max 1 (sub (len $metad.nodes) 1) }}
+  {{- if gt (len $metad.nodes) 1 }}
   unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- end }}
   selector:
     matchLabels: {{- include "millrace.labels" (list . "metad") | nindent 6 }}
 {{- end }}

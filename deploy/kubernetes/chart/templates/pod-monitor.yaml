@@ -14,5 +14,8 @@ spec:
   podMetricsEndpoints:
     {{- range until (int $most) }}
     - port: metrics-{{ . }}
+      # The alerts look for "millrace" in the job's name.
+      relabelings:
+        - {targetLabel: job, replacement: "millrace/{{ $.Release.Namespace }}/{{ $.Release.Name }}"}
     {{- end }}
 {{- end }}
