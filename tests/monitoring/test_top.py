@@ -65,7 +65,7 @@ def test_it_names_the_slow_target_and_the_greedy_job(scratch):
         return (
             f"Target {slow['id']} (stored-1 on store1) is slow" in text
             and "Job greedy causes" in text
-            and re.search(r"^greedy .*\nmodest ", text, re.MULTILINE)
+            and re.search(r"LOADER\ngreedy .*\nmodest ", text, re.DOTALL)
         )
 
     machine.eventually(names_both)
