@@ -7,7 +7,10 @@ import socket
 import tarfile
 from pathlib import Path
 
+import machine
 import pytest
+import s3_servers
+import tiered_files
 from cluster import Cluster, millrace
 from stored_files import FILES
 
@@ -17,10 +20,24 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+def archives(folder):
+    paths = sorted((Path(__file__).parent / folder).glob("*.tar.xz"))
+    return {"params": paths, "ids": [path.name for path in paths]}
+
+
+@pytest.fixture(**archives("."))
 def old(request, scratch):
+    return unpack(request.param, scratch)
+
+
+@pytest.fixture(**archives("tiered"))
+def old_tiered(request, scratch):
+    return unpack(request.param, scratch)
+
+
+def unpack(path, scratch):
     """The stopped cluster, on ports that are free."""
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(path) as archive:
         archive.extractall(scratch, filter="tar")
     cluster = Cluster(scratch / "cluster")
     record = cluster.path / "up.toml"
@@ -75,3 +92,19 @@ def test_backup(old, scratch):
     millrace("meta", "restore", scratch / "backup", old.path / "metad-0")
     old.up()
     check_files(old)
+
+
+def test_journal_compression_quota_and_tier(old_tiered, scratch, monkeypatch):
+    s3_servers.isolate(monkeypatch)
+    port = s3_servers.start_minio(scratch / "minio")
+    shutil.copytree(scratch / "bucket", scratch / "minio/data/bucket", dirs_exist_ok=True)
+    old_tiered.up()
+    old_tiered.run(*tiered_files.point_tier_at(port))
+    machine.eventually(lambda: old_tiered.status()["health"] == "ok")
+    mount = old_tiered.mount()
+    for name, data in tiered_files.FILES.items():
+        assert (mount / name).read_bytes() == data, name
+        assert bool(old_tiered.json("locate", mount / name)["tiers"]) == ("cold" in name)
+    quota = old_tiered.json("quota", "get", mount / "zstd")
+    assert (quota["used_files"], quota["limit_files"]) == (3, tiered_files.LIMIT_FILES)
+    old_tiered.run("fsck", "--data")
