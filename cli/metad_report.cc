@@ -24,7 +24,8 @@ std::vector<MetadReport> ReportMetads(const ClusterConfig& config, const Leader*
       if (leader == nullptr && states[i]->leads()) metad.role = "leader";
     } else if (i < states.size()) {
       metad.name = absl::StrCat("metad-", i);  // As `up` and `join` name them.
-      metad.trouble = states[i].status().message();
+      metad.trouble = absl::StrCat("check that it runs, and can be reached (",
+                                   states[i].status().message(), ")");
     }
   }
   return metads;

@@ -131,7 +131,9 @@ Command MountCommand() {
                Switch{&flags->foreground}},
               {"-o OPTIONS",
                "Mount options, separated by commas. timeout=SECONDS is how long a call waits for a "
-               "daemon before it fails with EIO (default: 300)",
+               "daemon before it fails with EIO (default: 300). write_behind=SIZE, read_ahead=SIZE "
+               "and "
+               "metadata_cache=SIZE bound its memory, and epoch lets the kernel keep names longer",
                Words{&flags->options}},
               {"--never-unmount", "", Switch{&flags->never_unmount}},
               {"--ready-fd N", "", Number{&flags->ready_fd, 3, INT32_MAX}},

@@ -13,6 +13,7 @@
 #include "common/monitoring/flags.h"
 #include "common/text.h"
 #include "common/toml_file.h"
+#include "common/version.h"
 #include "metad/server.h"
 
 namespace millrace::metad {
@@ -128,6 +129,7 @@ int Main(int argc, char** argv) {
   ServerOptions options;
   int ready_fd = -1;
   CLI::App app("Serves the names, attributes and extents of a Millrace cluster.", "millrace-metad");
+  app.set_version_flag("--version", "millrace-metad " + std::string(kVersion));
   app.footer(
       "Example:\n  millrace-metad --dir metad --cluster cluster.toml --listen 10.0.0.1:7700 "
       "--format");

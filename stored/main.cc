@@ -15,6 +15,7 @@
 #include "common/flags.h"
 #include "common/monitoring/flags.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "stored/server.h"
 
 namespace millrace::stored {
@@ -52,6 +53,7 @@ absl::StatusOr<std::string> ParseProvider(std::string_view text) {
 
 void Describe(CLI::App& app, Flags& flags) {
   ServerOptions& server = flags.server;
+  app.set_version_flag("--version", "millrace-stored " + std::string(kVersion));
   app.footer(
       "Example:\n"
       "millrace-stored --dir d0 --cluster cluster.toml --listen 127.0.0.1:7710 --format");

@@ -2,10 +2,12 @@
 
 import re
 
+import machine
 import pytest
 from cluster import millrace
 
 COMMANDS = ["", "up", "down", "mount", "umount", "status", "locate", "bench", "demo", "warm"]
+COMMANDS += ["top"]
 COMMANDS += ["init", "join", "doctor", "layout", "layout get", "layout set"]
 COMMANDS += ["clone", "snapshot", "fsck", "meta", "meta backup", "meta restore"]
 COMMANDS += ["quota", "quota get", "quota set"]
@@ -22,8 +24,9 @@ def test_help_has_an_example(command):
     assert f"millrace {command}" in example
 
 
-def test_version():
-    assert re.fullmatch(r"millrace \d+\.\d+\.\d+\n", millrace("--version").stdout)
+@pytest.mark.parametrize("name", ["millrace", "millrace-metad", "millrace-stored", "millrace-csi"])
+def test_version(name):
+    assert re.fullmatch(name + r" \d+\.\d+\.\d+\n", machine.run(name, "--version").stdout)
 
 
 @pytest.mark.parametrize(

@@ -249,7 +249,10 @@ class Startup {
   absl::Status Vanished(const Daemon& daemon) const {
     return Error(ENOENT, Quote((directory_.path() / daemon.name).native()) +
                              " is missing or empty, and will not be formatted again, since it held "
-                             "data. Put it back (is its drive mounted?) and run `up` again");
+                             "data. Put it back (is its drive mounted?) and run `up` again" +
+                             (daemon.name.starts_with("metad")
+                                  ? ". If it is lost, see `millrace meta restore`"
+                                  : ""));
   }
 
   absl::StatusOr<Child> Launch(const Daemon& daemon) {
