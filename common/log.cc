@@ -156,12 +156,12 @@ absl::StatusOr<uint64_t> ParseLogSize(std::string_view text) {
 absl::Status StartLog(const std::string& name, const LogOptions& options) {
   LogFile file;
   if (!options.file.empty()) RETURN_IF_ERROR(file.Open(options));
-  static const absl::NoDestructor kSink(
+  static const absl::NoDestructor sink(
       std::make_shared<LineSink>(name, options.format, std::move(file)));
-  const auto logger = std::make_shared<spdlog::logger>(name, *kSink);
+  const auto logger = std::make_shared<spdlog::logger>(name, *sink);
   spdlog::set_default_logger(logger);
   spdlog::flush_every(kSummaryPeriod);
-  std::atexit([] { (*kSink)->Summarize(absl::InfiniteFuture()); });
+  std::atexit([] { (*sink)->Summarize(absl::InfiniteFuture()); });
   SendWarningsToLog();
 
   static absl::NoDestructor<LibrarySink> libraries(logger);

@@ -23,8 +23,8 @@ constexpr std::string_view kGap = "  ";
 
 // The longest start of printable `text` that fits, and the columns that it takes.
 std::pair<std::string_view, size_t> StartOf(std::string_view text, size_t columns) {
-  static const locale_t kUtf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t before = uselocale(kUtf8);
+  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  const locale_t before = uselocale(utf8);
   size_t bytes = 0;
   size_t width = 0;
   while (bytes < text.size()) {

@@ -70,7 +70,7 @@ absl::Status SetLayouts(Metadata& metadata, Context& context, InodeId root,
   LayoutSetter setter(metadata.session(), context, layout);
   uint64_t files = 0;
   uint64_t bytes = 0;
-  RETURN_IF_ERROR(view->ForEachPage(context, [&](const proto::TreePage& page) {
+  const auto add_page = [&](const proto::TreePage& page) {
     for (const proto::TreeEntry& entry : page.entries()) {
       RETURN_IF_ERROR(setter.Add(entry));
       if (entry.continuation() || !S_ISREG(entry.attr().mode())) continue;
@@ -79,7 +79,8 @@ absl::Status SetLayouts(Metadata& metadata, Context& context, InodeId root,
     }
     if (progress) progress(files, bytes);
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_ERROR(view->ForEachPage(context, add_page));
   return setter.AwaitAllBut(0);
 }
 

@@ -65,13 +65,14 @@ absl::StatusOr<proto::Snapshot> CreateSnapshot(FileSystem& files, Context& conte
     return file->Write(context, offset, bytes);
   };
   ManifestBuilder builder;
-  RETURN_IF_ERROR(view->ForEachPage(context, [&](const proto::TreePage& page) {
+  const auto add_page = [&](const proto::TreePage& page) {
     RETURN_IF_ERROR(builder.Add(page));
     RETURN_IF_ERROR(FitLayout(files, context, *file, page));
     RETURN_IF_ERROR(append(builder.TakePacked()));
     if (progress) progress(builder.files(), builder.bytes());
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_ERROR(view->ForEachPage(context, add_page));
   description.set_files(builder.files());
   description.set_bytes(builder.bytes());
   ASSIGN_OR_RETURN(const std::string index, std::move(builder).Finish(RandomSalt()));

@@ -73,7 +73,7 @@ def test_it_names_the_slow_target_and_the_greedy_job(scratch):
         lambda: names(t for t in node.json("top")["targets"] if t["slow"]) == {"stored-1"}
     )
     machine.eventually(
-        lambda: '("stored-1") is slow' in node.run("millrace", "status", *NAMED).stdout
+        lambda: '"stored-1" on "store1") is slow' in node.run("millrace", "status", *NAMED).stdout
     )
 
 

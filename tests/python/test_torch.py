@@ -15,6 +15,7 @@ import pytest
 import torch
 from millrace.torch import DataLoader, DecodedDataset, ImageFolder
 from scripts import ROOT, images, relays, samples
+from sync_trees import write
 from torchvision import datasets, transforms
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
@@ -30,7 +31,7 @@ def test_image_folder_is_torchvisions(store, scratch):
     files["a-b/Z.PNG"] = files["a/0.png"]
     ours = ImageFolder(store(files), transforms.ToTensor(), lambda target: -target)
     theirs = datasets.ImageFolder(
-        scratch / "source-data", transforms.ToTensor(), lambda target: -target
+        write(scratch / "local", files), transforms.ToTensor(), lambda target: -target
     )
     assert (ours.classes, ours.class_to_idx, ours.targets) == (
         theirs.classes,
