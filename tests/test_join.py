@@ -108,10 +108,12 @@ def test_join_again_adds_drives_and_keeps_the_rest(join, root):
         ("/mnt/new", "127.0.0.2:7712"),
     ]
     assert settings("stored-1")["workers"] == 2
+    assert settings("stored-1")["metrics"] == "127.0.0.2:8711"
     assert settings("metad") == {
         "cluster": KEY_FILE,
         "dir": "/srv/metad",
         "listen": "127.0.0.1:7700",
+        "metrics": "127.0.0.1:8700",
         "name": "metad-0",
     }
     assert machine.own_processes() == []
