@@ -31,6 +31,9 @@ def clang_flags(gcc_command: list[str], output_base: str) -> list[str]:
     for word in words:
         if word in ("-c", "-o", "-MF"):
             next(words)
+        elif flags[-1] == "-iquote" and word.startswith("bazel-out/"):
+            # clang-tidy does not search system headers, and protobuf's generated ones are long.
+            flags[-1:] = ["-isystem", word]
         elif word.startswith("external/conda/"):
             flags.append(os.path.realpath(f"{output_base}/{word}"))
         elif word.startswith("-DCONDA_ENV_STAMP="):  # It may be negative.
