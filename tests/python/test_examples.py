@@ -17,6 +17,7 @@ def example(name, *arguments):
     return sys.executable, ROOT / "examples" / name, *arguments
 
 
+@pytest.mark.full
 @pytest.mark.limit(400)
 def test_a_job_that_is_killed_and_resumed_ends_with_the_same_weights(cluster, scratch, monkeypatch):
     machine.run(*example("make_shapes.py", "millrace:///shapes", "--count=203"))

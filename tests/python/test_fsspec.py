@@ -31,13 +31,16 @@ class Fixtures(abstract.AbstractFixtures):
         return "/"
 
 
-class TestCopy(abstract.AbstractCopyTests, Fixtures): ...
+class TestCopy(abstract.AbstractCopyTests, Fixtures):
+    test_copy_glob_edge_cases = pytest.mark.full(abstract.AbstractCopyTests.test_copy_glob_edge_cases)
 
 
-class TestGet(abstract.AbstractGetTests, Fixtures): ...
+class TestGet(abstract.AbstractGetTests, Fixtures):
+    test_get_glob_edge_cases = pytest.mark.full(abstract.AbstractGetTests.test_get_glob_edge_cases)
 
 
-class TestPut(abstract.AbstractPutTests, Fixtures): ...
+class TestPut(abstract.AbstractPutTests, Fixtures):
+    test_put_glob_edge_cases = pytest.mark.full(abstract.AbstractPutTests.test_put_glob_edge_cases)
 
 
 class TestPipe(abstract.AbstractPipeTests, Fixtures): ...
