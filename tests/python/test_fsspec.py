@@ -32,7 +32,9 @@ class Fixtures(abstract.AbstractFixtures):
 
 
 class TestCopy(abstract.AbstractCopyTests, Fixtures):
-    test_copy_glob_edge_cases = pytest.mark.full(abstract.AbstractCopyTests.test_copy_glob_edge_cases)
+    test_copy_glob_edge_cases = pytest.mark.full(
+        abstract.AbstractCopyTests.test_copy_glob_edge_cases
+    )
 
 
 class TestGet(abstract.AbstractGetTests, Fixtures):
